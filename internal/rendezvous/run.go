@@ -1,0 +1,160 @@
+package rendezvous
+
+import "time"
+
+// Run is the one record that all members watch. Only a check-and-set changes it.
+type Run struct {
+	ID string `json:"id"`
+	// Job holds the newest version of the job that this run stands for.
+	Job   JobRef `json:"job"`
+	Phase Phase  `json:"phase"`
+	// Waiting says what the run is waiting for. A running run can be waiting to grow.
+	Waiting string `json:"waiting,omitempty"`
+	// Short is true while the run cannot form because a role has too few members.
+	Short bool `json:"short,omitempty"`
+	// Result says how the run ended.
+	Result string `json:"result,omitempty"`
+
+	Roles       []Role `json:"roles,omitempty"`
+	Restarts    int    `json:"restarts"`
+	MaxRestarts int    `json:"max_restarts"`
+	// Generation is the latest one that formed. Its number is 0 before the first.
+	Generation Generation `json:"generation"`
+	// Incident is why that generation is over, until the next one forms.
+	Incident *Incident `json:"incident,omitempty"`
+	// LastFailure is the first cause of the latest incident that was a failure.
+	LastFailure *Failure `json:"last_failure,omitempty"`
+
+	Coordinator Contact `json:"coordinator"`
+	// Slots is what Nomad last said of the job's groups.
+	Slots []Slot `json:"slots,omitempty"`
+	// Doubted members have gone silent, and must answer roll call number Roll to stay.
+	Doubted []string `json:"doubted,omitempty"`
+	Roll    uint64   `json:"roll,omitempty"`
+	// Skip is how many generation numbers to leave out, as a lost record may have used them.
+	Skip   uint64 `json:"skip,omitempty"`
+	Streak Streak `json:"streak,omitzero"`
+	Bans   []Ban  `json:"bans,omitempty"`
+
+	// The times are for people and for the expiry of bans. No order of events depends on them.
+	Began time.Time `json:"began"`
+	Ended time.Time `json:"ended,omitzero"`
+	// Trained sums the generations that are over.
+	Trained time.Duration `json:"trained_ns,omitempty"`
+	// Causes counts the generations that ended, by cause.
+	Causes map[Cause]int `json:"causes,omitempty"`
+	// History holds the latest generations, oldest first.
+	History []Period `json:"history,omitempty"`
+	// Previous tells a member that slept through the end of the run before this one how it went.
+	Previous *Ending `json:"previous,omitempty"`
+}
+
+// Phase is where a run stands.
+type Phase string
+
+// The phases. A run alternates between the first two, and ends in one of the others.
+const (
+	Forming   Phase = "forming"
+	Running   Phase = "running"
+	Succeeded Phase = "succeeded"
+	Failed    Phase = "failed"
+)
+
+// Over reports whether the run has ended.
+func (p Phase) Over() bool { return p == Succeeded || p == Failed }
+
+// Role is the size that one role runs with.
+type Role struct {
+	Name string `json:"name"`
+	// NP is in force. It is Spec unless an operator edited the role's np key.
+	NP NP `json:"np"`
+	// Spec comes from the jobspec's np, or else from the groups' counts.
+	Spec NP  `json:"spec"`
+	Step int `json:"np_step"`
+	// Key is the name of the role's np key under the job's prefix.
+	Key string `json:"key"`
+	// Rejected says why the text in that key is being ignored.
+	Rejected string `json:"rejected,omitempty"`
+}
+
+// Cause is the kind of event that ended a generation.
+type Cause string
+
+// The causes. Only a failure or a hang costs a restart.
+const (
+	CauseFailure   Cause = "failure"
+	CauseHang      Cause = "hang"
+	CauseRequested Cause = "requested"
+	CauseLost      Cause = "lost"
+	CauseLeft      Cause = "left"
+	CauseResize    Cause = "resize"
+)
+
+// Planned reports whether the generation is still whole, so that its workers can checkpoint.
+func (c Cause) Planned() bool { return c == CauseLeft || c == CauseResize }
+
+// Incident is the end of a generation.
+type Incident struct {
+	Cause  Cause  `json:"cause"`
+	Reason string `json:"reason"`
+	// Lost members count as newcomers if they come back.
+	Lost []string `json:"lost,omitempty"`
+	// Judged is set once every member has stopped and the budget was charged, or not.
+	Judged bool `json:"judged,omitempty"`
+}
+
+// Period is one generation in a run's history.
+type Period struct {
+	Generation uint64    `json:"generation"`
+	Members    int       `json:"members"`
+	Workers    int       `json:"workers"`
+	Began      time.Time `json:"began"`
+	Ended      time.Time `json:"ended,omitzero"`
+	// Cause is empty for the first generation. With Reason, it says why this one formed.
+	Cause  Cause  `json:"cause,omitempty"`
+	Reason string `json:"reason"`
+	// Downtime is the time from the end of the generation before to the start of this one.
+	Downtime time.Duration `json:"downtime_ns,omitempty"`
+}
+
+// Contact is how to hear a member.
+type Contact struct {
+	Member string `json:"member"`
+	Beacon string `json:"beacon,omitempty"`
+}
+
+// Streak counts the first causes in a row that came from one allocation.
+type Streak struct {
+	Alloc string `json:"alloc"`
+	Count int    `json:"count"`
+}
+
+// Ban keeps an allocation, or just one start of its task, out of generations.
+type Ban struct {
+	Alloc  string    `json:"alloc,omitempty"`
+	Member string    `json:"member,omitempty"`
+	Until  time.Time `json:"until"`
+	// Eject makes the task fail, so that Nomad restarts or moves it. Otherwise it waits as a spare.
+	Eject  bool   `json:"eject,omitempty"`
+	Reason string `json:"reason"`
+}
+
+// Covers reports whether the ban applies to a member.
+func (b Ban) Covers(p *Profile) bool {
+	return b.Member == p.ID || (b.Alloc != "" && b.Alloc == p.Alloc)
+}
+
+// Ending is how a run ended.
+type Ending struct {
+	Run    string `json:"run"`
+	Phase  Phase  `json:"phase"`
+	Result string `json:"result"`
+}
+
+// TimeTraining returns how long the run's workers have been running, up to now.
+func (r *Run) TimeTraining(now time.Time) time.Duration {
+	if r.Phase != Running || len(r.History) == 0 {
+		return r.Trained
+	}
+	return r.Trained + max(now.Sub(r.History[len(r.History)-1].Began), 0)
+}

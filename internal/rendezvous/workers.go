@@ -1,0 +1,46 @@
+package rendezvous
+
+import "time"
+
+// Workers is what a member knows of its own processes. Starting a generation resets
+// everything but Warming and Ports.
+type Workers struct {
+	// Running is true from the start of a generation until all its processes are gone,
+	// descendants included.
+	Running bool
+	// Succeeded is true when every worker exited 0 and none had been told to stop.
+	Succeeded bool
+	// Failure is the likeliest first cause among this member's workers so far. A worker that
+	// died of being told to stop is not one. It is final once Running is false.
+	Failure *Failure
+	// Quiet is true while no worker here has shown progress for hang_timeout. The run is hung
+	// when every member is quiet, since many scripts print from one rank only.
+	Quiet bool
+	// Stalled is true while a worker that uses its heartbeat file has let it go stale.
+	Stalled bool
+	// Warming is true while the next generation's interpreters are not ready yet.
+	Warming bool
+	// Ports are reserved for the next generation. They are valid whenever Running is false.
+	Ports Ports
+	// Broken is set when this member can never run workers again, and says why.
+	Broken string
+}
+
+// Ports are the free ports that a member offers to the next generation.
+type Ports struct {
+	// Lead differs from one generation to the next, so that a stale worker cannot join a new store.
+	Lead int `json:"lead,omitempty"`
+	// Own stay the same where they can, which keeps the change between generations small.
+	Own []int `json:"own,omitempty"`
+}
+
+// Stop is an order to end the running workers: the stop signal first, SIGKILL after Grace.
+// A later order can only shorten the grace.
+type Stop struct {
+	Grace time.Duration
+	// Failed says that the generation is already broken, so a worker that is dying of its own
+	// error should be left to finish and give its exit code.
+	Failed bool
+	// Hung asks for the workers' stacks, and for a Failure that names the likeliest stuck one.
+	Hung bool
+}
