@@ -1,0 +1,48 @@
+package sandbox
+
+import (
+	"maps"
+	"os"
+	"slices"
+	"strings"
+)
+
+// credentialPrefixes start the variables through which Nomad and this plugin
+// are given their own credentials.
+var credentialPrefixes = []string{
+	"CONSUL_", "VAULT_", "NOMAD_TOKEN", "NOMAD_HTTP_AUTH", "NOMAD_CLIENT_CERT", "NOMAD_CLIENT_KEY", "NOMAD_LICENSE",
+}
+
+// sessionVariables describe the account that Nomad runs as.
+var sessionVariables = []string{
+	"HOME", "USER", "LOGNAME", "MAIL", "SSH_AUTH_SOCK", "NOTIFY_SOCKET", "CREDENTIALS_DIRECTORY",
+	"XDG_RUNTIME_DIR", "XDG_CACHE_HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME",
+}
+
+// TaskEnv returns the environment for a task's processes. Nomad mixes its own
+// environment into the task's, so a variable that has the same value in
+// nomadEnv was not set by the job. Of those, Nomad's credentials are dropped,
+// and what describes Nomad's user is replaced to describe the task's.
+func (spec Spec) TaskEnv(taskEnv map[string]string, nomadEnv []string) map[string]string {
+	env := make(map[string]string, len(taskEnv))
+	maps.Copy(env, taskEnv)
+	for _, entry := range nomadEnv {
+		name, value, _ := strings.Cut(entry, "=")
+		isCredential := slices.ContainsFunc(credentialPrefixes, func(prefix string) bool { return strings.HasPrefix(name, prefix) })
+		isStale := spec.User.differs() && slices.Contains(sessionVariables, name)
+		if env[name] == value && (isCredential || isStale) {
+			delete(env, name)
+		}
+	}
+	// Frameworks write caches under HOME, and "nobody" has none.
+	home := spec.User.Home
+	if info, err := os.Stat(home); err != nil || !info.IsDir() || home == "/" {
+		home = spec.TaskDir
+	}
+	for name, value := range map[string]string{"HOME": home, "USER": spec.User.Name, "LOGNAME": spec.User.Name} {
+		if _, set := env[name]; !set {
+			env[name] = value
+		}
+	}
+	return env
+}

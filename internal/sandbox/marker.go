@@ -1,0 +1,53 @@
+package sandbox
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"encoding/binary"
+	"fmt"
+	"os"
+	"strconv"
+
+	"golang.org/x/sys/unix"
+)
+
+// A marker tells a task's processes from all others when there is no cgroup and
+// no agent to ask. They inherit it in two ways: as an environment variable, and
+// as their limit on file locks. Linux ignores that limit, and unlike the
+// environment it survives `env -i` and a rewritten process title.
+type marker uint64
+
+func markerOf(id string) marker {
+	sum := sha256.Sum256([]byte(id))
+	return marker(binary.BigEndian.Uint64(sum[:])>>2 | 1<<62)
+}
+
+func (m marker) String() string { return strconv.FormatUint(uint64(m), 10) }
+
+func (m marker) variable() string { return "ELASTIC_SANDBOX=" + m.String() }
+
+// cgroupName is the name of the control groups that the task owns.
+func (m marker) cgroupName() string { return fmt.Sprintf("elastic-%x", uint64(m)) }
+
+// apply marks this process and all that it starts. Under a lower hard limit the
+// variable has to do alone.
+func (m marker) apply() error {
+	var limit unix.Rlimit
+	if err := unix.Getrlimit(unix.RLIMIT_LOCKS, &limit); err != nil || limit.Max < uint64(m) {
+		return err
+	}
+	limit.Cur = uint64(m)
+	return unix.Setrlimit(unix.RLIMIT_LOCKS, &limit)
+}
+
+func (m marker) inLimitsOf(pid int) bool {
+	limits, _ := os.ReadFile(procFile(pid, "limits")) // unreadable means gone, or not ours
+	return bytes.Contains(limits, []byte(" "+m.String()+" "))
+}
+
+func (m marker) inEnvironmentOf(pid int) bool {
+	env, _ := os.ReadFile(procFile(pid, "environ"))
+	return bytes.Contains(env, []byte(m.variable()+"\x00"))
+}
+
+func procFile(pid int, name string) string { return "/proc/" + strconv.Itoa(pid) + "/" + name }

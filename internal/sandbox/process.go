@@ -1,0 +1,158 @@
+package sandbox
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"runtime"
+	"slices"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+// Command describes a process of the task.
+type Command struct {
+	Argv, Env []string
+	// Dir is the task directory if empty, and starts there if relative.
+	Dir string
+	// A nil file is /dev/null.
+	Stdin, Stdout, Stderr *os.File
+	// ExtraFiles become descriptors 3 and up.
+	ExtraFiles []*os.File
+	// TTY makes Stdin, which must be a terminal, the controlling one.
+	TTY bool
+	// Spared keeps the process and its descendants from Sweep while it lives.
+	Spared bool
+}
+
+// Exit is how a process ended.
+type Exit struct {
+	// Code is 128 plus the signal's number if a signal ended the process.
+	Code   int
+	Signal syscall.Signal
+	// OutOfMemory says that the kernel killed it for want of memory.
+	OutOfMemory bool
+}
+
+// Process is a started Command. It leads a session and a process group.
+type Process struct {
+	Pid int
+
+	sandbox *Sandbox
+	done    chan struct{}
+	exit    Exit
+
+	// Guarded by the reaper's lock.
+	spared         bool
+	killedByUs     bool
+	oomKillsBefore uint64
+}
+
+// Start starts a process that dies with this one. The command is looked up in
+// the PATH of c.Env.
+func (s *Sandbox) Start(c Command) (*Process, error) {
+	path, dir, err := s.resolve(c)
+	if err != nil {
+		return nil, err
+	}
+	files := append([]*os.File{c.Stdin, c.Stdout, c.Stderr}, c.ExtraFiles...)
+	attr := &syscall.ProcAttr{
+		Dir: dir,
+		Env: append(slices.Clip(c.Env), s.marker.variable()),
+		Sys: &syscall.SysProcAttr{
+			Setsid:     true,
+			Setctty:    c.TTY,
+			Pdeathsig:  syscall.SIGKILL,
+			Credential: s.spec.User.credential(),
+		},
+	}
+	for _, f := range files {
+		if f == nil {
+			f = s.devNull
+		}
+		attr.Files = append(attr.Files, f.Fd())
+	}
+	s.cgroup.place(attr.Sys)
+
+	p := &Process{sandbox: s, done: make(chan struct{}), spared: c.Spared, oomKillsBefore: s.cgroup.oomKills()}
+	s.reaper.mu.Lock()
+	defer s.reaper.mu.Unlock()
+	if s.closed {
+		return nil, ErrClosed
+	}
+	err = s.parent.run(func() (err error) {
+		p.Pid, err = syscall.ForkExec(path, c.Argv, attr)
+		return err
+	})
+	runtime.KeepAlive(files)
+	switch {
+	case errors.Is(err, unix.ENOENT):
+		return nil, fmt.Errorf("command %q: the interpreter that %s asks for does not exist", c.Argv[0], path)
+	case err != nil:
+		return nil, fmt.Errorf("command %q: %w", c.Argv[0], err)
+	}
+	s.reaper.running[p.Pid] = p
+	return p, nil
+}
+
+// Done is closed when the process has ended.
+func (p *Process) Done() <-chan struct{} { return p.done }
+
+// Exit waits for the process to end.
+func (p *Process) Exit() Exit {
+	<-p.done
+	return p.exit
+}
+
+// Signal signals the process alone. It does nothing once the process has ended.
+func (p *Process) Signal(sig syscall.Signal) { p.signal(p.Pid, sig) }
+
+// SignalGroup signals the process's group. It does nothing once the process has
+// ended; what is left then is for Sweep.
+func (p *Process) SignalGroup(sig syscall.Signal) { p.signal(-p.Pid, sig) }
+
+func (p *Process) signal(target int, sig syscall.Signal) {
+	r := p.sandbox.reaper
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.running[p.Pid] != p {
+		return
+	}
+	if sig == unix.SIGKILL {
+		p.noteKill()
+	}
+	_ = unix.Kill(target, sig) // an uncollected child of ours can always be signalled
+}
+
+// noteKill records that a coming SIGKILL is ours, unless the kernel was first.
+func (p *Process) noteKill() { p.killedByUs = p.killedByUs || !p.hasUnclaimedOOMKill() }
+
+// Enlist ends the process's exemption from Sweep.
+func (p *Process) Enlist() {
+	p.sandbox.reaper.mu.Lock()
+	defer p.sandbox.reaper.mu.Unlock()
+	p.spared = false
+	p.oomKillsBefore = p.sandbox.cgroup.oomKills()
+}
+
+// finish runs with the reaper's lock held.
+func (p *Process) finish(status unix.WaitStatus) {
+	const signalBase = 128
+	p.exit.Code = status.ExitStatus()
+	if status.Signaled() {
+		p.exit.Signal = status.Signal()
+		p.exit.Code = signalBase + int(status.Signal())
+	}
+	// The kernel counts its kills without naming the victims, so each one is
+	// claimed by one process that died of SIGKILL, or whose shell says so.
+	if p.exit.Code == signalBase+int(unix.SIGKILL) && !p.killedByUs && p.hasUnclaimedOOMKill() {
+		p.exit.OutOfMemory = true
+		p.sandbox.oomKillsClaimed = max(p.sandbox.oomKillsClaimed, p.oomKillsBefore) + 1
+	}
+	close(p.done)
+}
+
+func (p *Process) hasUnclaimedOOMKill() bool {
+	return p.sandbox.cgroup.oomKills() > max(p.sandbox.oomKillsClaimed, p.oomKillsBefore)
+}
