@@ -1,0 +1,64 @@
+package framework
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"nomad-driver-elastic/internal/rendezvous"
+)
+
+const (
+	defaultStartPort = 6070
+	maxPort          = 65535
+)
+
+// Static returns the only generation of a Paddle job that lists its members' addresses.
+// As with Paddle's launcher, every member is taken to have as many workers as this one.
+func Static(t Task) (g rendezvous.Generation, nodeRank int, err error) {
+	block := t.Config.Paddle
+	if block == nil || len(block.IPs) == 0 {
+		return g, 0, fmt.Errorf("paddle.ips = []: static mode needs the address of every member")
+	}
+	ports, err := fixedPorts(block.StartPort, t.Workers)
+	if err != nil {
+		return g, 0, err
+	}
+	g = rendezvous.Generation{
+		Number: 1, Reason: "paddle.ips lists the members",
+		LeadPorts: map[string]int{t.Config.Role: ports[0]},
+	}
+	var ips []string
+	for i, typed := range block.IPs {
+		ip := strings.TrimSpace(typed)
+		if parsed, err := netip.ParseAddr(ip); err != nil || !parsed.Is4() {
+			return rendezvous.Generation{}, 0, fmt.Errorf("paddle.ips[%d] = %q: want an IPv4 address", i, typed)
+		}
+		if slices.Contains(ips, ip) {
+			return rendezvous.Generation{}, 0, fmt.Errorf("paddle.ips[%d] = %q: it is listed twice, and two members cannot share ports", i, typed)
+		}
+		ips = append(ips, ip)
+		g.Seats = append(g.Seats, rendezvous.Seat{
+			Member: ip, Node: ip, Role: t.Config.Role, Address: ip,
+			Workers: t.Workers, Ports: ports, DeviceType: t.Devices.Type,
+		})
+	}
+	if nodeRank = slices.Index(ips, t.Address); nodeRank < 0 {
+		return rendezvous.Generation{}, 0, fmt.Errorf("paddle.ips = %q: this member's address, %s, is not in the list; "+
+			"constrain the group to those machines, or set address or interface", block.IPs, t.Address)
+	}
+	return g, nodeRank, nil
+}
+
+// fixedPorts returns one port for each worker, counting from start_port.
+func fixedPorts(startPort *int, workers int) ([]int, error) {
+	first := defaultStartPort
+	if startPort != nil {
+		first = *startPort
+	}
+	if last := maxPort - workers + 1; first < 1 || first > last {
+		return nil, fmt.Errorf("paddle.start_port = %d: want 1 to %d", first, last)
+	}
+	return sequence(first, workers), nil
+}
