@@ -64,6 +64,8 @@ type contract struct {
 	inspect func(t Task) (Traits, error)
 	// prepare sets the variables that no generation changes.
 	prepare func(t Task, localRank int, env environment)
+	// rewrite, if set, changes the generation before anything is derived from it.
+	rewrite func(t Task, g rendezvous.Generation) (rendezvous.Generation, error)
 	// assign adds the generation to the member's launches, which are in local-rank order.
 	assign func(w *world, launches []Launch) error
 	// mappedPorts is true if its workers listen only on the ports that they are given.
@@ -71,8 +73,12 @@ type contract struct {
 }
 
 var contracts = map[string]contract{
-	"none":  plain,
-	"torch": torch,
+	"di-engine":  diEngine,
+	"jax":        jax,
+	"none":       plain,
+	"paddle":     paddle,
+	"tensorflow": tensorFlow,
+	"torch":      torch,
 }
 
 // Names returns the values that the framework field can take.
@@ -125,6 +131,11 @@ func Workers(t Task, g rendezvous.Generation, nodeRank int, sharedDir string) ([
 	args, err := parseArgs(t.Config.Args)
 	if err != nil {
 		return nil, err
+	}
+	if c.rewrite != nil {
+		if g, err = c.rewrite(t, g); err != nil {
+			return nil, err
+		}
 	}
 	w, err := newWorld(t, g, nodeRank, sharedDir)
 	if err != nil {

@@ -1,6 +1,7 @@
 package framework
 
 import (
+	"errors"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -19,7 +20,7 @@ const (
 func Static(t Task) (g rendezvous.Generation, nodeRank int, err error) {
 	block := t.Config.Paddle
 	if block == nil || len(block.IPs) == 0 {
-		return g, 0, fmt.Errorf("paddle.ips = []: static mode needs the address of every member")
+		return g, 0, errors.New("paddle.ips = []: static mode needs the address of every member")
 	}
 	ports, err := fixedPorts(block.StartPort, t.Workers)
 	if err != nil {
@@ -49,6 +50,24 @@ func Static(t Task) (g rendezvous.Generation, nodeRank int, err error) {
 			"constrain the group to those machines, or set address or interface", block.IPs, t.Address)
 	}
 	return g, nodeRank, nil
+}
+
+// inspectStatic refuses the settings that only a rendezvous could honour.
+func inspectStatic(t Task) (Traits, error) {
+	block, np := t.Config.Paddle, t.Config.Policy.NP
+	switch members := len(block.IPs); {
+	case t.Config.Role != paddleTrainer:
+		return Traits{}, fmt.Errorf("role = %q: paddle.ips is for collective training, whose role is %q", t.Config.Role, paddleTrainer)
+	case block.SortIP:
+		return Traits{}, errors.New("paddle.sort_ip = true: paddle.ips already gives the order")
+	case block.ElasticLevel != nil && *block.ElasticLevel != -1:
+		return Traits{}, fmt.Errorf("paddle.elastic_level = %d: members listed in paddle.ips cannot agree on a restart; "+
+			"use -1, or leave out ips", *block.ElasticLevel)
+	case np.IsSet() && (np.Min != members || np.Max != members):
+		return Traits{}, fmt.Errorf("np = %q: paddle.ips lists %d members", np, members)
+	}
+	_, _, err := Static(t)
+	return Traits{Ports: t.Workers, Static: true, Tolerance: rendezvous.TolerateNothing}, err
 }
 
 // fixedPorts returns one port for each worker, counting from start_port.

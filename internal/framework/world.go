@@ -42,6 +42,11 @@ func newWorld(t Task, g rendezvous.Generation, nodeRank int, sharedDir string) (
 		return nil, fmt.Errorf("generation %d gives this member %d workers of role %q, but it has %d of role %q",
 			g.Number, own.Workers, own.Role, t.Workers, t.Config.Role)
 	}
+	for _, seat := range g.Seats {
+		if seat.Workers < 1 {
+			return nil, fmt.Errorf("generation %d gives the member on %s %d workers", g.Number, seat.Node, seat.Workers)
+		}
+	}
 	_, masterPort := g.Master()
 	w := &world{
 		task: t, generation: g, nodeRank: nodeRank, sharedDir: sharedDir,
@@ -112,7 +117,7 @@ func workerPort(seat rendezvous.Seat, localRank int) (int, error) {
 
 // workerPorts returns one worker's equal part of a seat's ports.
 func workerPorts(seat rendezvous.Seat, localRank int) ([]int, error) {
-	each := len(seat.Ports) / max(seat.Workers, 1)
+	each := len(seat.Ports) / seat.Workers
 	if each == 0 {
 		return nil, fmt.Errorf("the member of role %q on %s has no port for each worker; give all groups the same framework",
 			seat.Role, seat.Node)
