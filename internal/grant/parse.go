@@ -30,10 +30,10 @@ type storedReservation struct {
 }
 
 // Variable returns r as an environment variable. Nomad merges the variables of all of a task's
-// requests, so the name is different for each.
-func (r Reservation) Variable() (name, value string) {
+// requests, so the name comes from the ID of one of the devices.
+func (r Reservation) Variable(deviceID string) (name, value string) {
 	data, _ := json.Marshal(storedReservation{reservationFormat, r}) // Strings and bools always encode.
-	sum := sha256.Sum256(data)
+	sum := sha256.Sum256([]byte(deviceID))
 	return fmt.Sprintf("%s%X", EnvPrefix, sum[:6]), string(data)
 }
 

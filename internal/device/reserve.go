@@ -1,0 +1,95 @@
+package device
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	"nomad-driver-elastic/internal/grant"
+	"nomad-driver-elastic/internal/protocol/pb"
+)
+
+// Reserve says what a task needs in order to use the devices that Nomad picked for it.
+func (p *Plugin) Reserve(_ context.Context, args *pb.ReserveArgs) (*pb.ReserveReply, error) {
+	devices, _, err := p.configured()
+	if err != nil {
+		return nil, err
+	}
+	chosen, err := choose(devices.list(), args.GetDeviceIds())
+	if err != nil {
+		return nil, err
+	}
+	reservation := &pb.Reservation{Envs: environment(chosen)}
+	seen := map[any]bool{}
+	for _, e := range chosen {
+		for _, path := range slices.Concat(e.Own, e.Shared) {
+			if !seen[path] {
+				reservation.Devices = append(reservation.Devices,
+					&pb.ReservedDevice{HostPath: path.Host, TaskPath: path.Task, Permissions: path.Permissions})
+			}
+			seen[path] = true
+		}
+		for _, mount := range e.Mounts {
+			if !seen[mount] {
+				reservation.Mounts = append(reservation.Mounts,
+					&pb.ReservedMount{HostPath: mount.Host, TaskPath: mount.Task, ReadOnly: mount.ReadOnly})
+			}
+			seen[mount] = true
+		}
+	}
+	return &pb.ReserveReply{Reservation: reservation}, nil
+}
+
+// choose checks the devices again, as Nomad picked them from an older fingerprint.
+func choose(entries []entry, ids []string) ([]entry, error) {
+	if len(ids) == 0 {
+		return nil, errors.New("no device was asked for")
+	}
+	var (
+		chosen []entry
+		errs   []error
+	)
+	for _, id := range slices.Compact(slices.Sorted(slices.Values(ids))) {
+		i := slices.IndexFunc(entries, func(e entry) bool { return e.ID == id })
+		if i < 0 {
+			errs = append(errs, fmt.Errorf("device %q is unknown", id))
+		} else if fault := entries[i].fault(); fault != "" {
+			errs = append(errs, fmt.Errorf("device %q is unhealthy: %s", id, fault))
+		} else {
+			chosen = append(chosen, entries[i])
+		}
+	}
+	slices.SortFunc(chosen, compareEntries)
+	return chosen, errors.Join(errs...)
+}
+
+// environment sets the vendor's variable as well as the driver's, so that other drivers can use the devices.
+func environment(chosen []entry) map[string]string {
+	first := chosen[0]
+	granted := grant.Reservation{
+		Devices:  grant.Devices{Vendor: first.Group.Vendor, Type: first.Group.Type, VisibleEnv: first.VisibleEnv, MIG: first.MIG},
+		Renumber: first.Renumber,
+	}
+	env := map[string]string{}
+	for i, e := range chosen {
+		maps.Copy(env, e.Env)
+		if first.Renumber {
+			e.Visible = strconv.Itoa(i)
+		}
+		granted.IDs = append(granted.IDs, e.Visible)
+	}
+	visible := strings.Join(granted.IDs, ",")
+	if first.VisibleEnv != "" {
+		env[first.VisibleEnv] = visible
+	}
+	if isNVIDIAGPU(first.Group) && hasUUID(first.Device) {
+		env[grant.NVIDIAVisibleEnv] = visible
+	}
+	name, value := granted.Variable(first.ID)
+	env[name] = value
+	return env
+}

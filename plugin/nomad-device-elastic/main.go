@@ -1,0 +1,47 @@
+// Command nomad-device-elastic is a Nomad device plugin for GPUs and other accelerators.
+package main
+
+import (
+	"fmt"
+	"os"
+
+	"nomad-driver-elastic/internal/device"
+	"nomad-driver-elastic/internal/device/nvidia"
+	"nomad-driver-elastic/internal/grant"
+	"nomad-driver-elastic/internal/protocol"
+	"nomad-driver-elastic/internal/version"
+)
+
+const name = "nomad-device-elastic"
+
+func main() {
+	if !protocol.LaunchedByNomad(os.Getenv) {
+		fmt.Printf("%s %s is a Nomad plugin: put it in the client's plugin_dir.\n", name, version.Version)
+		return
+	}
+	if err := serve(); err != nil {
+		fmt.Fprintf(os.Stderr, "%s: %v\n", name, err)
+		os.Exit(1)
+	}
+}
+
+func serve() error {
+	// Only a driver that is root can keep a task from a device.
+	var inventory grant.Inventory
+	if os.Geteuid() == 0 {
+		var err error
+		if inventory, err = grant.ClientInventory(); err != nil {
+			return err
+		}
+	}
+	logger := protocol.NewLogger()
+	plugin := device.NewPlugin(logger, nvidia.New, inventory)
+	protocol.ServeDevice(protocol.Plugin{
+		Name:      name,
+		Version:   version.Version,
+		Schema:    device.Schema.Spec(),
+		Configure: plugin.Configure,
+		Logger:    logger,
+	}, plugin)
+	return plugin.Close()
+}
