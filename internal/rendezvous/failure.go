@@ -71,10 +71,3 @@ func (f Failure) verb() string {
 	}
 	return fmt.Sprintf("exited %d", f.ExitCode)
 }
-
-func count(n int, noun string) string {
-	if n == 1 {
-		return "1 " + noun
-	}
-	return fmt.Sprintf("%d %ss", n, noun)
-}

@@ -1,6 +1,10 @@
 package rendezvous
 
-import "time"
+import (
+	"errors"
+	"fmt"
+	"time"
+)
 
 // Member is the record that one member keeps under its own key.
 type Member struct {
@@ -8,13 +12,26 @@ type Member struct {
 	Report
 }
 
+// Check reports what is wrong with a record that decoded but cannot be acted on.
+func (m *Member) Check() error {
+	switch {
+	case m.ID == "" || m.Role == "":
+		return errors.New("it has no id or no role")
+	case m.Workers < 1 || m.Workers > MaxWorkersPerMember:
+		return fmt.Errorf("it has %d workers", m.Workers)
+	case m.Policy.Step < 1 || m.Policy.Lease <= 0 || m.Policy.JoinTimeout <= 0:
+		return errors.New("its policy is incomplete")
+	}
+	return nil
+}
+
 // Profile is the part of a member's record that never changes.
 type Profile struct {
 	// ID is new each time the task starts.
 	ID    string `json:"id"`
 	Alloc string `json:"alloc"`
-	// Index is the allocation's index in its group.
-	Index      int      `json:"index"`
+	// AllocIndex is the allocation's index in its group.
+	AllocIndex int      `json:"alloc_index"`
 	Group      string   `json:"group"`
 	Task       string   `json:"task"`
 	Node       string   `json:"node"`

@@ -1,6 +1,10 @@
 package rendezvous
 
-import "time"
+import (
+	"errors"
+	"fmt"
+	"time"
+)
 
 // Run is the one record that all members watch. Only a check-and-set changes it.
 type Run struct {
@@ -14,6 +18,8 @@ type Run struct {
 	Short bool `json:"short,omitempty"`
 	// Result says how the run ended.
 	Result string `json:"result,omitempty"`
+	// ExitCode is what the members of a failed run exit with.
+	ExitCode int `json:"exit_code,omitempty"`
 
 	Roles       []Role `json:"roles,omitempty"`
 	Restarts    int    `json:"restarts"`
@@ -26,8 +32,11 @@ type Run struct {
 	LastFailure *Failure `json:"last_failure,omitempty"`
 
 	Coordinator Contact `json:"coordinator"`
-	// Slots is what Nomad last said of the job's groups.
-	Slots []Slot `json:"slots,omitempty"`
+	// Slots is what Nomad last said of the job's groups, at job version SlotsVersion.
+	Slots        []Slot `json:"slots,omitempty"`
+	SlotsVersion uint64 `json:"slots_version,omitempty"`
+	// Departed holds the allocations that were lost lately, which Nomad may still think alive.
+	Departed []string `json:"departed,omitempty"`
 	// Doubted members have gone silent, and must answer roll call number Roll to stay.
 	Doubted []string `json:"doubted,omitempty"`
 	Roll    uint64   `json:"roll,omitempty"`
@@ -157,4 +166,55 @@ func (r *Run) TimeTraining(now time.Time) time.Duration {
 		return r.Trained
 	}
 	return r.Trained + max(now.Sub(r.History[len(r.History)-1].Began), 0)
+}
+
+// stage orders the states that one generation goes through.
+func (r *Run) stage() int {
+	switch {
+	case r.Phase == Running:
+		return 0
+	case r.Phase.Over():
+		return 3
+	case r.Incident != nil && r.Incident.Judged:
+		return 2
+	}
+	return 1
+}
+
+// supersedes reports whether r is a later state than the stored one, which happens when Consul
+// has lost writes or a read is stale.
+func (r *Run) supersedes(stored *Run) bool {
+	if r.ID != stored.ID {
+		startedInAVoid := stored.Previous == nil && stored.Generation.Number == 0
+		return (r.Previous != nil && r.Previous.Run == stored.ID) ||
+			(startedInAVoid && r.Generation.Number > 0 && r.Job.CreateIndex == stored.Job.CreateIndex)
+	}
+	if stored.Phase.Over() || r.Phase.Over() {
+		return !stored.Phase.Over()
+	}
+	if r.Generation.Number != stored.Generation.Number {
+		return r.Generation.Number > stored.Generation.Number
+	}
+	return r.stage() > stored.stage()
+}
+
+// Check reports what is wrong with a record that decoded but cannot be acted on.
+func (r *Run) Check() error {
+	switch {
+	case r.ID == "":
+		return errors.New("it has no id")
+	case r.Phase != Forming && r.Phase != Running && !r.Phase.Over():
+		return fmt.Errorf("its phase %q is unknown", r.Phase)
+	case (r.Generation.Number == 0) != (len(r.Generation.Seats) == 0),
+		r.Phase == Running && r.Generation.Number == 0:
+		return errors.New("its generation has no number or no members")
+	case r.Phase == Forming && r.Generation.Number > 0 && r.Incident == nil:
+		return errors.New("its generation ended without an incident")
+	}
+	for i := range r.Generation.Seats {
+		if seat := &r.Generation.Seats[i]; seat.Workers < 1 || seat.Workers > MaxWorkersPerMember {
+			return fmt.Errorf("node rank %d has %d workers", i, seat.Workers)
+		}
+	}
+	return nil
 }

@@ -1,0 +1,83 @@
+package member
+
+import (
+	"context"
+	"sync"
+
+	"nomad-driver-elastic/internal/rendezvous"
+	"nomad-driver-elastic/internal/store"
+	"nomad-driver-elastic/internal/wake"
+)
+
+// reader watches the run record or, for the coordinator, all the job's keys.
+type reader struct {
+	store   *store.Job
+	changed wake.Signal
+
+	mu        sync.Mutex
+	full      bool
+	interrupt context.CancelFunc
+	snapshot  *rendezvous.Snapshot
+	err       error
+}
+
+func (r *reader) latest() (*rendezvous.Snapshot, error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.snapshot, r.err
+}
+
+func (r *reader) setFull(full bool) {
+	r.mu.Lock()
+	switched := r.full != full
+	r.full = full
+	r.mu.Unlock()
+	if switched {
+		r.refresh()
+	}
+}
+
+// refresh gives up the wait in progress for a read that answers at once.
+func (r *reader) refresh() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.interrupt != nil {
+		r.interrupt()
+	}
+}
+
+func (r *reader) run(ctx context.Context) {
+	for ctx.Err() == nil {
+		watch, interrupt := context.WithCancel(ctx)
+		read := r.store.ReadRun
+		r.mu.Lock()
+		r.interrupt = interrupt
+		if r.full {
+			read = r.store.ReadAll
+		}
+		r.mu.Unlock()
+		r.watch(watch, read)
+		interrupt()
+	}
+}
+
+func (r *reader) watch(ctx context.Context, read func(context.Context, uint64) (*rendezvous.Snapshot, uint64, error)) {
+	// Taking each index as it comes, even a lower one, copes with a restored Consul.
+	for after := uint64(0); ; {
+		snapshot, index, err := read(ctx, after)
+		if ctx.Err() != nil {
+			return
+		}
+		after = index
+		r.mu.Lock()
+		if r.err = err; err == nil {
+			r.snapshot = snapshot
+		}
+		r.mu.Unlock()
+		r.changed.Raise()
+		if err != nil {
+			wake.Sleep(ctx, store.RetryAfter)
+			return
+		}
+	}
+}

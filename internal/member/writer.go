@@ -1,0 +1,103 @@
+package member
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"nomad-driver-elastic/internal/rendezvous"
+	"nomad-driver-elastic/internal/store"
+	"nomad-driver-elastic/internal/wake"
+)
+
+// writer carries out the latest wanted write and evictions, so that a slow Consul never holds up
+// the member's loop.
+type writer struct {
+	store    *store.Job
+	presence *store.Presence
+	reader   *reader
+	pending  wake.Signal
+
+	mu      sync.Mutex
+	write   *rendezvous.Write
+	evict   []rendezvous.Entry
+	lastErr error
+}
+
+func newWriter(job *store.Job, presence *store.Presence, reader *reader) *writer {
+	return &writer{store: job, presence: presence, reader: reader, pending: wake.New()}
+}
+
+func (w *writer) want(write *rendezvous.Write, evict []rendezvous.Entry) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.write, w.evict = write, evict
+	if write != nil || len(evict) > 0 {
+		w.pending.Raise()
+	}
+}
+
+// err is the error of a write that failed just now.
+func (w *writer) err() error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.lastErr
+}
+
+func (w *writer) setErr(err error) {
+	w.mu.Lock()
+	w.lastErr = err
+	w.mu.Unlock()
+	w.reader.changed.Raise()
+}
+
+// attempt is a write that was made. Until the watch shows its outcome, Step asks for it again.
+type attempt struct {
+	index uint64
+	at    time.Time
+}
+
+func (w *writer) run(ctx context.Context) {
+	var last attempt
+	evicted := map[string]uint64{}
+	var retry <-chan time.Time
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-w.pending:
+		case <-retry:
+		}
+		retry = nil
+		w.mu.Lock()
+		write, evict := w.write, w.evict
+		w.mu.Unlock()
+
+		var err error
+		if session := w.presence.Session(); write != nil && session != "" {
+			if write.Index != last.index || time.Since(last.at) >= store.RetryAfter {
+				if write.Index == last.index && !last.at.IsZero() {
+					w.reader.refresh()
+				}
+				_, err = w.store.Commit(ctx, session, *write)
+				last = attempt{write.Index, time.Now()}
+			}
+			retry = time.After(store.RetryAfter)
+		}
+		if len(evict) == 0 {
+			clear(evicted)
+		}
+		for _, entry := range evict {
+			if err == nil && evicted[entry.ID] != entry.Index {
+				if err = w.store.Evict(ctx, entry); err == nil {
+					evicted[entry.ID] = entry.Index
+				}
+			}
+		}
+		if err != nil {
+			w.setErr(err)
+			wake.Sleep(ctx, store.RetryAfter)
+			w.setErr(nil)
+		}
+	}
+}

@@ -1,0 +1,161 @@
+package nomadjob
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	nomad "github.com/hashicorp/nomad/api"
+
+	"nomad-driver-elastic/internal/rendezvous"
+	"nomad-driver-elastic/internal/wake"
+)
+
+const (
+	watchTime = time.Minute
+	// readPace bounds the load while many allocations change at once.
+	readPace   = 100 * time.Millisecond
+	retryAfter = time.Second
+)
+
+// indexes are those of the job, its evaluations and its allocations.
+type indexes [3]uint64
+
+// Read returns what Nomad says of a job now.
+func Read(ctx context.Context, client *nomad.Client, namespace, jobID string) (*rendezvous.Job, error) {
+	view, _, err := read(ctx, client, namespace, jobID)
+	return view, err
+}
+
+// Watch reports the job each time it changes, until ctx ends. While Nomad's API is away it
+// reports nil with the reason.
+func Watch(ctx context.Context, client *nomad.Client, namespace, jobID string, report func(*rendezvous.Job, error)) {
+	for ctx.Err() == nil {
+		view, seen, err := read(ctx, client, namespace, jobID)
+		if ctx.Err() != nil {
+			return
+		}
+		report(view, err)
+		if err != nil {
+			wake.Sleep(ctx, retryAfter)
+		} else if wake.Sleep(ctx, readPace) {
+			awaitChange(ctx, client, namespace, jobID, seen)
+		}
+	}
+}
+
+// read goes in the order in which Nomad acts, so a finished evaluation's allocations are there.
+func read(ctx context.Context, client *nomad.Client, namespace, jobID string) (*rendezvous.Job, indexes, error) {
+	ctx, cancel := context.WithTimeout(ctx, 15*time.Second)
+	defer cancel()
+	job, jobMeta, err := client.Jobs().Info(jobID, options(ctx, namespace))
+	if err != nil {
+		return nil, indexes{}, explain(err, namespace)
+	}
+	evals, evalMeta, err := client.Jobs().Evaluations(jobID, options(ctx, namespace))
+	if err != nil {
+		return nil, indexes{}, explain(err, namespace)
+	}
+	allocs, allocMeta, err := client.Jobs().Allocations(jobID, false, options(ctx, namespace))
+	if err != nil {
+		return nil, indexes{}, explain(err, namespace)
+	}
+	view := &rendezvous.Job{Ref: ref(job), Slots: Slots(job), Blocked: blocked(job, evals)}
+	view.Scheduling = slices.ContainsFunc(evals, func(eval *nomad.Evaluation) bool {
+		return eval.Status == nomad.EvalStatusPending && (eval.TriggeredBy == "job-register" || eval.TriggeredBy == "job-scaling")
+	})
+	for _, alloc := range allocs {
+		if alloc.ClientStatus != nomad.AllocClientStatusPending && alloc.ClientStatus != nomad.AllocClientStatusRunning {
+			continue
+		}
+		entry := rendezvous.Alloc{ID: alloc.ID, Group: alloc.TaskGroup, Outgoing: alloc.DesiredStatus != nomad.AllocDesiredStatusRun}
+		for _, task := range alloc.TaskStates {
+			entry.Troubled = entry.Troubled || task.Restarts > 0 || task.Failed
+		}
+		view.Allocs = append(view.Allocs, entry)
+	}
+	return view, indexes{jobMeta.LastIndex, evalMeta.LastIndex, allocMeta.LastIndex}, nil
+}
+
+// awaitChange returns when any of the three changes, or on an error, which the next read reports.
+func awaitChange(ctx context.Context, client *nomad.Client, namespace, jobID string, seen indexes) {
+	ctx, cancel := context.WithTimeout(ctx, watchTime)
+	defer cancel()
+	after := func(index uint64) *nomad.QueryOptions {
+		waiting := options(ctx, namespace)
+		waiting.WaitIndex = index
+		return waiting
+	}
+	go func() { defer cancel(); _, _, _ = client.Jobs().Info(jobID, after(seen[0])) }()
+	go func() { defer cancel(); _, _, _ = client.Jobs().Evaluations(jobID, after(seen[1])) }()
+	go func() { defer cancel(); _, _, _ = client.Jobs().Allocations(jobID, false, after(seen[2])) }()
+	<-ctx.Done()
+}
+
+// blocked says which allocations Nomad cannot place, and why.
+func blocked(job *nomad.Job, evals []*nomad.Evaluation) string {
+	var latest *nomad.Evaluation
+	isBlocked := false
+	for _, eval := range evals {
+		isBlocked = isBlocked || eval.Status == nomad.EvalStatusBlocked
+		if len(eval.FailedTGAllocs) > 0 && (latest == nil || eval.ModifyIndex > latest.ModifyIndex) {
+			latest = eval
+		}
+	}
+	if !isBlocked || latest == nil {
+		return ""
+	}
+	total := 0
+	var reasons []string
+	for _, group := range job.TaskGroups {
+		if metric := latest.FailedTGAllocs[value(group.Name)]; metric != nil {
+			total += metric.CoalescedFailures + 1
+			reasons = append(reasons, obstacles(group, metric)...)
+		}
+	}
+	slices.Sort(reasons)
+	why := strings.Join(slices.Compact(reasons), ", ")
+	switch total {
+	case 0:
+		return ""
+	case 1:
+		return "1 allocation is blocked: " + why
+	}
+	return fmt.Sprintf("%d allocations are blocked: %s", total, why)
+}
+
+func obstacles(group *nomad.TaskGroup, metric *nomad.AllocationMetric) []string {
+	var devices []string
+	for _, task := range group.Tasks {
+		for _, device := range value(task.Resources).Devices {
+			devices = append(devices, device.Name)
+		}
+	}
+	name := func(obstacle string) string {
+		if strings.Contains(obstacle, "devices") && len(devices) > 0 {
+			return strings.Join(devices, " or ")
+		}
+		return obstacle
+	}
+	var reasons []string
+	for dimension := range maps.Keys(metric.DimensionExhausted) {
+		reasons = append(reasons, "out of "+name(dimension))
+	}
+	if len(reasons) > 0 {
+		return reasons
+	}
+	for constraint := range maps.Keys(metric.ConstraintFiltered) {
+		if device := name(constraint); device != constraint {
+			reasons = append(reasons, "no node has enough "+device)
+		} else {
+			reasons = append(reasons, "nodes ruled out by "+constraint)
+		}
+	}
+	if len(reasons) == 0 {
+		return []string{"no node is eligible"}
+	}
+	return reasons
+}

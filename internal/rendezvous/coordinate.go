@@ -1,0 +1,204 @@
+package rendezvous
+
+import (
+	"cmp"
+	"reflect"
+	"time"
+)
+
+const (
+	// A wait is written down only once it has lasted, and then at a slow pace, because each
+	// write wakes every member.
+	waitWorthSaying = 500 * time.Millisecond
+	sayAgainAfter   = time.Second
+)
+
+// desk is the coordinator's memory. Losing it restarts the timers and does no other harm.
+type desk struct {
+	// about and phase are what the fields from since on refer to.
+	about generationID
+	phase Phase
+
+	suspicions map[string]suspicion
+	// headcount is the number of usable members, and lastArrival when it last rose.
+	headcount   int
+	lastArrival time.Time
+	said        string
+	saidAt      time.Time
+
+	since        time.Time
+	shortSince   time.Time
+	symptomSince time.Time
+}
+
+// council is one round of the coordinator's decisions, which it gathers in next.
+type council struct {
+	*turn
+	run  *Run
+	next Run
+	np   map[string]Text
+
+	// peers holds every member that has a key or a seat; seated is the latter, in node-rank order.
+	peers  []*peer
+	seated []*peer
+	// policy is the run-wide policy, from the newest member.
+	policy *Policy
+	// job is Nomad's view, or nil if there is none of this registration of the job.
+	job *Job
+}
+
+// coordinate decides the next state of a run that is not over.
+func (t *turn) coordinate() {
+	c := &council{turn: t, run: t.known, next: *t.known}
+	if t.Job != nil && t.Job.Ref.CreateIndex == c.run.Job.CreateIndex {
+		c.job = t.Job
+	}
+	c.takeRoll()
+	c.openDesk()
+	c.decide()
+	if len(c.np) > 0 || !reflect.DeepEqual(&c.next, c.run) {
+		t.do.Write = &Write{Run: &c.next, Index: t.Store.Index, NP: c.np}
+	}
+}
+
+func (c *council) openDesk() {
+	d := &c.desk
+	headcount := 0
+	for _, p := range c.peers {
+		if c.usable(p) {
+			headcount++
+		}
+	}
+	tookOverMidRun := d.since.IsZero() && c.run.Generation.Number > 0
+	if headcount > d.headcount && !tookOverMidRun {
+		d.lastArrival = c.now
+	}
+	d.headcount = headcount
+	if d.about != c.run.generationID() || d.phase != c.run.Phase {
+		d.about, d.phase, d.since = c.run.generationID(), c.run.Phase, c.now
+		d.shortSince, d.symptomSince = time.Time{}, time.Time{}
+	}
+	if d.said != c.run.Waiting {
+		d.said, d.saidAt = c.run.Waiting, c.now
+	}
+}
+
+func (c *council) decide() {
+	if c.allFinished() {
+		c.end(Succeeded, "every worker of generation "+number(c.run.Generation.Number)+" exited 0")
+		return
+	}
+	if job, ok := c.successor(); ok {
+		c.next = *c.newRun(job)
+		return
+	}
+	c.policy = &c.self.Policy
+	if newest := c.newest(func(*peer) bool { return true }); newest != nil {
+		c.policy = &newest.Policy
+		c.next.MaxRestarts = newest.Policy.MaxRestarts
+	}
+	c.expireBans()
+	if err := c.updateRoles(); err != nil {
+		c.end(Failed, err.Error())
+		return
+	}
+	if c.run.Phase == Running {
+		c.watchGeneration()
+	} else {
+		c.reform()
+	}
+}
+
+// successor returns the job that should get a new run in place of this one: a later registration,
+// or a later version once nobody is left who could carry this run on.
+func (c *council) successor() (JobRef, bool) {
+	var successor JobRef
+	found, carriedOn := false, false
+	for _, p := range c.peers {
+		switch {
+		case p.lost || (p.Member != nil && p.Leaving):
+		case c.carries(p):
+			carriedOn = true
+		case !p.Held:
+		case p.Job.CreateIndex > c.run.Job.CreateIndex:
+			return p.Job, true
+		case p.Job.CreateIndex != c.run.Job.CreateIndex || p.Job.Version > c.run.Job.Version:
+			successor, found = p.Job, true
+		}
+	}
+	return successor, found && !carriedOn
+}
+
+// carries reports whether p has a stake in the run, as opposed to having merely found its record.
+func (c *council) carries(p *peer) bool {
+	if c.run.Generation.Number > 0 {
+		return p.seat != nil
+	}
+	return p.Held && p.Job.CreateIndex == c.run.Job.CreateIndex && p.Job.Version <= c.run.Job.Version
+}
+
+// newest returns the usable member of the latest job version among those that match, or nil.
+func (c *council) newest(match func(*peer) bool) *peer {
+	var newest *peer
+	for _, p := range c.peers {
+		if c.usable(p) && match(p) && (newest == nil || p.Job.Version > newest.Job.Version) {
+			newest = p
+		}
+	}
+	return newest
+}
+
+func (c *council) allFinished() bool {
+	finished := 0
+	for _, p := range c.seated {
+		switch {
+		case p.finished:
+			finished++
+		case !p.seat.Auxiliary:
+			return false
+		}
+	}
+	return finished > 0
+}
+
+// end writes the run's one ending.
+func (c *council) end(phase Phase, result string) {
+	if c.next.Phase == Running {
+		c.closeGeneration()
+	}
+	next := &c.next
+	next.Phase, next.Result, next.Ended = phase, result, c.now
+	next.Waiting, next.Short, next.Doubted = "", false, nil
+	if phase == Failed {
+		next.ExitCode = cmp.Or(next.ExitCode, 1)
+	}
+	// Allocations up to the version of this moment came for this run. That does not hold when
+	// its own members are gone, and a newcomer is only tidying up.
+	witnessed := false
+	for _, p := range c.peers {
+		witnessed = witnessed || (c.carries(p) && c.usable(p))
+	}
+	if !witnessed {
+		return
+	}
+	c.adoptVersions()
+	if c.job != nil {
+		next.Job.Version = max(next.Job.Version, c.job.Ref.Version)
+	}
+}
+
+func (c *council) adoptVersions() {
+	if newest := c.newest(func(*peer) bool { return true }); newest != nil {
+		c.next.Job.Version = max(c.next.Job.Version, newest.Job.Version)
+	}
+}
+
+// waitFor records what the run is waiting for; an empty text says that it no longer is.
+func (c *council) waitFor(text string, short bool) {
+	if text == c.run.Waiting && short == c.run.Short {
+		return
+	}
+	if c.reached(c.desk.since.Add(waitWorthSaying)) && c.reached(c.desk.saidAt.Add(sayAgainAfter)) {
+		c.next.Waiting, c.next.Short = text, short
+	}
+}

@@ -1,0 +1,69 @@
+package rendezvous
+
+import "fmt"
+
+// tendRecord makes sure that a run record exists and has a coordinator, and does the
+// coordinator's work if that is this member.
+func (t *turn) tendRecord() {
+	coordinating := t.known != nil && t.known.Coordinator.Member == t.self.ID
+	t.do.Coordinate = coordinating
+	if t.known != nil && !coordinating && !t.known.Phase.Over() {
+		t.do.Listen = []Contact{t.known.Coordinator}
+	}
+	if t.blind != "" {
+		// No deadline runs while nobody can answer.
+		t.desk = desk{}
+		return
+	}
+	switch run := t.known; {
+	case run == nil, run.Phase.Over() && !t.belongs():
+		t.claim(t.newRun(t.self.Job))
+	case run != t.Store.Run:
+		restored := *run
+		if restored.Phase == Forming {
+			restored.Skip++
+		}
+		t.claim(&restored)
+	case run.Phase.Over():
+	case coordinating && t.Store.Held:
+		if t.Store.Full {
+			t.coordinate()
+		}
+	case !t.Store.Held, t.coordinatorGone():
+		taken := *run
+		t.claim(&taken)
+	}
+}
+
+// coordinatorGone trusts only a link that has worked, or a firewall would unseat every coordinator.
+func (t *turn) coordinatorGone() bool {
+	link := t.Links[t.known.Coordinator.Member]
+	return link.Heard && (link.Silent || link.Closed)
+}
+
+// claim writes a record that names this member as its coordinator.
+func (t *turn) claim(run *Run) {
+	t.desk = desk{}
+	if t.leaving() {
+		return
+	}
+	run.Coordinator, run.Doubted = Contact{t.self.ID, t.self.Beacon}, nil
+	t.do.Write = &Write{Run: run, Index: t.Store.Index, Seize: true}
+}
+
+// newRun returns a clean record to replace the known one.
+func (t *turn) newRun(job JobRef) *Run {
+	run := &Run{
+		ID:          fmt.Sprintf("%s-%d", t.self.ID, t.Store.Index),
+		Job:         job,
+		Phase:       Forming,
+		MaxRestarts: t.self.Policy.MaxRestarts,
+		Coordinator: Contact{t.self.ID, t.self.Beacon},
+		Began:       t.now,
+	}
+	if t.known != nil {
+		run.Previous = &Ending{t.known.ID, t.known.Phase, t.known.Result}
+		run.Roll = t.known.Roll
+	}
+	return run
+}

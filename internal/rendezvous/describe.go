@@ -1,0 +1,182 @@
+package rendezvous
+
+import (
+	"fmt"
+	"slices"
+	"time"
+)
+
+// waitWorthAnEvent keeps short waits out of the task's events, of which Nomad keeps only ten.
+const waitWorthAnEvent = 3 * time.Second
+
+// told is what the member has already put in an event.
+type told struct {
+	generation generationID
+	wait       generationID
+	blind      bool
+	blindFault bool
+	leave      bool
+	complaints []string
+}
+
+// describe says what the member is doing, and announces what is new.
+func (t *turn) describe() {
+	t.do.Status = t.status()
+	t.announceOutage()
+	t.announceComplaints()
+	if t.leaving() && !t.told.leave {
+		t.told.leave = true
+		if allowed := t.LeaveBy.Sub(t.now).Round(100 * time.Millisecond); t.Workers.Running && allowed < t.self.Policy.StopGrace {
+			t.announce("kill_timeout cuts stop_grace = %s short, to %s; raise it, and the client's max_kill_timeout", t.self.Policy.StopGrace, allowed)
+		}
+	}
+	if !t.belongs() || t.leaving() {
+		return
+	}
+	run := t.known
+	if run.Phase == Running && t.told.generation != run.generationID() && (t.nodeRank < 0 || t.current()) {
+		t.told.generation = run.generationID()
+		t.announceGeneration()
+	}
+	if run.Short && t.told.wait != run.generationID() && t.reached(t.knownSince.Add(waitWorthAnEvent)) {
+		t.told.wait = run.generationID()
+		t.announce("%s", t.do.Status.Sentence)
+	}
+}
+
+func (t *turn) announce(format string, args ...any) {
+	t.do.Events = append(t.do.Events, fmt.Sprintf(format, args...))
+}
+
+func (t *turn) announceGeneration() {
+	generation := &t.known.Generation
+	why := generation.Reason
+	if history := t.known.History; len(history) > 1 {
+		if cause := t.known.LastFailure; cause != nil && cause.Generation == history[len(history)-2].Generation {
+			why += lastLines(cause)
+		}
+	}
+	place := fmt.Sprintf("a spare beside %s", count(len(generation.Seats), "member"))
+	if t.nodeRank >= 0 {
+		place = t.place()
+	}
+	t.announce("Generation %d: %s: %s", generation.Number, place, why)
+}
+
+func (t *turn) place() string {
+	generation := &t.known.Generation
+	first := generation.FirstRank(t.nodeRank)
+	return fmt.Sprintf("node rank %d of %d, ranks %d-%d of %d",
+		t.nodeRank, len(generation.Seats), first, first+t.self.Workers-1, generation.WorldSize())
+}
+
+func (t *turn) announceOutage() {
+	switch {
+	case t.blind == "":
+		if t.told.blind {
+			t.announce("Consul is back")
+		}
+		t.told.blind, t.told.blindFault = false, false
+	case t.do.Publish.Failure != nil && t.known.Phase == Running && !t.told.blindFault:
+		t.told.blind, t.told.blindFault = true, true
+		t.announce("%s", t.do.Status.Sentence)
+	case !t.told.blind && t.reached(t.blindSince.Add(t.self.Policy.Lease)):
+		t.told.blind = true
+		t.announce("Running workers go on, but nothing can change while %s", t.blind)
+	}
+}
+
+// announceComplaints reports each bad key in Consul once.
+func (t *turn) announceComplaints() {
+	var complaints []string
+	if t.belongs() {
+		for _, role := range t.known.Roles {
+			if role.Rejected != "" {
+				complaints = append(complaints, role.Rejected)
+			}
+		}
+	}
+	if t.Store != nil {
+		if t.Store.Damaged != "" {
+			complaints = append(complaints, "The run record in Consul cannot be read: "+t.Store.Damaged)
+		}
+		for _, reason := range t.Store.Unreadable[:min(len(t.Store.Unreadable), 3)] {
+			complaints = append(complaints, "A member record in Consul is ignored: "+reason)
+		}
+	}
+	for _, complaint := range complaints {
+		if !slices.Contains(t.told.complaints, complaint) {
+			t.announce("%s", complaint)
+		}
+	}
+	t.told.complaints = complaints
+}
+
+func (t *turn) status() Status {
+	status := Status{Activity: Waiting, NodeRank: -1}
+	if !t.belongs() {
+		status.Sentence = "Waiting to join a run"
+		if t.blind != "" {
+			status.Sentence += ": " + t.blind
+		}
+		return status
+	}
+	run := t.known
+	status.Generation = run.Generation.Number
+	if run.Phase == Running && t.current() {
+		status.NodeRank, status.FirstRank = t.nodeRank, run.Generation.FirstRank(t.nodeRank)
+	}
+	status.Activity, status.Sentence = t.doing()
+	for _, role := range run.Roles {
+		if role.Rejected != "" {
+			status.Sentence += "; " + role.Rejected
+		}
+	}
+	return status
+}
+
+func (t *turn) doing() (Activity, string) {
+	run, own := t.known, &t.do.Publish
+	generation := "generation " + number(run.Generation.Number)
+	switch {
+	case t.do.Stop != nil && t.leaving():
+		return Stopping, "Stopping its workers: Nomad is stopping this task"
+	case t.do.Stop != nil && run.Incident != nil:
+		return Stopping, "Stopping its workers: " + run.Incident.Reason
+	case t.do.Stop != nil:
+		return Stopping, "Stopping its workers: their generation is over"
+	case run.Phase.Over():
+		return Finished, fmt.Sprintf("The run %s: %s", run.Phase, run.Result)
+	case run.Phase == Forming:
+		return Waiting, t.waitSentence()
+	case t.nodeRank < 0:
+		if ban := run.ban(t.self); ban != nil {
+			return Spare, fmt.Sprintf("Set aside in %s: %s", generation, ban.Reason)
+		}
+		return Spare, fmt.Sprintf("A spare beside the %s of %s", count(len(run.Generation.Seats), "member"), generation)
+	case own.Succeeded:
+		return Finished, "Its workers exited 0; waiting for the rest of " + generation
+	case own.Failure != nil && t.blind != "":
+		return Waiting, fmt.Sprintf("Waiting to recover from: %s; %s", own.Failure, t.blind)
+	case own.Failure != nil:
+		return Waiting, fmt.Sprintf("Waiting to recover from: %s", own.Failure)
+	}
+	return Training, fmt.Sprintf("Training in %s as %s", generation, t.place())
+}
+
+func (t *turn) waitSentence() string {
+	run := t.known
+	text := "Waiting for the next generation"
+	switch {
+	case t.blind != "":
+		text = "Waiting: " + t.blind
+	case run.Short:
+		text = "Waiting with " + run.Waiting
+	case run.Waiting != "":
+		text = "Waiting for " + run.Waiting
+	}
+	if run.Incident != nil {
+		text += ", after: " + run.Incident.Reason
+	}
+	return text
+}

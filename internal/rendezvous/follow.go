@@ -1,0 +1,104 @@
+package rendezvous
+
+import (
+	"slices"
+	"time"
+)
+
+const (
+	// leaveNotice is how long a leaver waits for the coordinator to stop everyone together.
+	leaveNotice = time.Second
+	// leaveMargin is kept back from Nomad's kill_timeout, to clean up in.
+	leaveMargin = 500 * time.Millisecond
+)
+
+// current reports whether the member's workers belong to the known generation.
+func (t *turn) current() bool {
+	return t.known != nil && t.nodeRank >= 0 && t.started == t.known.generationID()
+}
+
+// steerWorkers starts and stops the member's own workers to match the known record.
+func (t *turn) steerWorkers() {
+	if t.leaving() && t.leaveSeen.IsZero() {
+		t.leaveSeen = t.now
+	}
+	wanted := t.known != nil && t.known.Phase == Running && t.nodeRank >= 0
+	if !wanted || !t.current() {
+		if t.stopSeen.IsZero() {
+			t.stopSeen = t.now
+		}
+	}
+	switch {
+	case t.Workers.Running:
+		t.do.Stop = t.stopOrder()
+	case wanted && !t.current() && !t.leaving():
+		t.started, t.stopSeen = t.known.generationID(), time.Time{}
+		t.do.Start = &t.known.Generation
+		t.Workers = Workers{Running: true, Warming: t.Workers.Warming}
+	}
+}
+
+// stopOrder returns how the running workers should end, or nil if they should go on.
+func (t *turn) stopOrder() *Stop {
+	policy, run := &t.self.Policy, t.known
+	stop := Stop{Grace: policy.StopGrace}
+	switch {
+	case !t.current() && t.leaving():
+		// The job was run again while this member was still checkpointing.
+	case !t.current(), run.Incident != nil && slices.Contains(run.Incident.Lost, t.self.ID):
+		// The run went on without these workers. Given time, they could overwrite a newer checkpoint.
+		stop.Grace = 0
+	case run.Phase == Running:
+		if !t.leaving() || !t.reached(t.leaveSeen.Add(min(leaveNotice, t.LeaveBy.Sub(t.leaveSeen)/4))) {
+			return nil
+		}
+	case run.Incident != nil && !run.Incident.Cause.Planned():
+		stop = Stop{Grace: min(policy.FailureGrace, policy.StopGrace), Failed: true, Hung: run.Incident.Cause == CauseHang}
+	}
+	if t.leaving() {
+		stop.Grace = max(min(stop.Grace, t.LeaveBy.Sub(t.now)-leaveMargin), 0)
+	}
+	return &stop
+}
+
+// report works out what the member's own key should say.
+func (t *turn) report() {
+	own := &t.do.Publish
+	own.Running, own.Leaving = t.Workers.Running, t.leaving()
+	run := t.known
+	if run == nil {
+		return
+	}
+	if slices.Contains(run.Doubted, t.self.ID) {
+		t.answered = run.Roll
+	}
+	own.Answered = t.answered
+	if !t.belongs() {
+		return
+	}
+	own.Run, own.Warming = run.ID, t.Workers.Warming
+	if !own.Running && (run.Phase != Running || t.nodeRank < 0) {
+		own.ReadyFor, own.Ports = run.Generation.Number+1, t.Workers.Ports
+	}
+	if !t.current() {
+		return
+	}
+	own.Started, own.Succeeded = t.started.number, t.Workers.Succeeded
+	if run.Phase == Running {
+		own.Quiet, own.Stalled = t.Workers.Quiet, t.Workers.Stalled
+	}
+	if t.Workers.Failure != nil {
+		own.Failure = t.evidence(*t.Workers.Failure)
+	}
+}
+
+// evidence makes a local failure fit to compare with those of other members.
+func (t *turn) evidence(f Failure) *Failure {
+	f.Generation = t.started.number
+	f.Member, f.Alloc, f.Task, f.Node = t.self.ID, t.self.Alloc, t.self.Task, t.self.Node
+	if !t.stopSeen.IsZero() {
+		f.Lead = t.stopSeen.Sub(f.At)
+	}
+	f.At = time.Time{}
+	return &f
+}
