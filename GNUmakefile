@@ -17,7 +17,7 @@ GOLANGCI_LINT := $(TOOLS)/golangci-lint-2.12.2
 PYTHON_LINT   := $(TOOLS)/ruff-0.17.5-mypy-2.4.1
 pinned         = $(shell echo $(notdir $(1)) | sed -E 's/.*$(2)-([0-9.]+).*/\1/')
 
-.PHONY: help build demo test test-unit test-e2e python-envs lint lint-go lint-python clean
+.PHONY: help build test test-unit test-e2e python-envs lint lint-go lint-python clean
 
 help: ## List the targets
 	@grep -hE '^[a-z0-9-]+:.*## ' $(MAKEFILE_LIST) | sed -E 's/:.*## /\t/' | sort | expand -t 14

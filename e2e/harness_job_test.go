@@ -175,3 +175,13 @@ func describeRun(run *rendezvous.Run) string {
 	return fmt.Sprintf("%s, generation %d with %d members (%s), %d restarts, waiting %q, result %q, incident %+v", run.Phase,
 		run.Generation.Number, len(run.Generation.Seats), run.Generation.Reason, run.Restarts, run.Waiting, run.Result, run.Incident)
 }
+
+// lastEvent returns an allocation's latest task event of a type, such as "Terminated".
+func (j *job) lastEvent(allocID, kind string) (last string) {
+	for line := range strings.Lines(j.events(allocID)) {
+		if strings.HasPrefix(line, kind+": ") {
+			last = line
+		}
+	}
+	return last
+}

@@ -6,7 +6,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os/exec"
 	"path/filepath"
+	"strings"
 	"time"
 
 	consul "github.com/hashicorp/consul/api"
@@ -153,6 +155,23 @@ func (c *Cluster) Env() []string {
 	}
 	return env
 }
+
+// ShellExports returns the lines that set a shell up for the cluster, PATH included where the programs were downloaded.
+func (c *Cluster) ShellExports() string {
+	var text strings.Builder
+	for _, entry := range c.Env() {
+		name, value, _ := strings.Cut(entry, "=")
+		fmt.Fprintf(&text, "  export %s=%s\n", name, shellQuote(value))
+	}
+	for _, program := range []string{c.Tools.Nomad, c.Tools.Consul} {
+		if _, err := exec.LookPath(filepath.Base(program)); err != nil {
+			fmt.Fprintf(&text, "  export PATH=%s:\"$PATH\"\n", shellQuote(filepath.Dir(program)))
+		}
+	}
+	return text.String()
+}
+
+func shellQuote(text string) string { return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'" }
 
 // Environ is this process's environment, pointed at the cluster.
 func (c *Cluster) Environ() []string { return append(neutralEnviron(), c.Env()...) }

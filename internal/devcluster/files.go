@@ -40,18 +40,24 @@ func InstallPlugins(from, to string) error {
 		return err
 	}
 	for _, name := range []string{toolchain.DriverPlugin, toolchain.DevicePlugin} {
-		source, err := filepath.EvalSymlinks(filepath.Join(from, name))
-		if errors.Is(err, fs.ErrNotExist) {
-			continue
-		}
-		if err == nil && os.Link(source, filepath.Join(to, name)) != nil {
-			err = copyFile(source, filepath.Join(to, name), 0o755)
-		}
-		if err != nil {
+		if err := InstallProgram(filepath.Join(from, name), to); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}
 	}
 	return nil
+}
+
+// InstallProgram links a program into a directory, or copies it there.
+func InstallProgram(program, dir string) error {
+	source, err := filepath.EvalSymlinks(program)
+	if err != nil {
+		return err
+	}
+	target := filepath.Join(dir, filepath.Base(program))
+	if os.Link(source, target) == nil {
+		return nil
+	}
+	return copyFile(source, target, 0o755)
 }
 
 func copyFile(from, to string, mode fs.FileMode) error {

@@ -1,0 +1,62 @@
+# Trains for a number of steps, then ends. From the root of the clone:
+#
+#   nomad job run -var python=$PWD/.tools/python/torch/bin/python example/pytorch/batch.nomad.hcl
+#   nomad job scale train 4
+
+variable "python" {
+  description = "A Python that has PyTorch, on every client."
+  default     = "python3"
+}
+
+variable "checkpoints" {
+  description = "A directory that every client shares and the task's user can write to."
+  default     = "/tmp/train-checkpoints"
+}
+
+variable "steps" {
+  default = 2000
+}
+
+variable "preload" {
+  description = "Modules to import ahead of each generation. [] turns that off."
+  type        = list(string)
+  default     = ["torch"]
+}
+
+job "train" {
+  type = "batch"
+
+  group "workers" {
+    count = 2
+
+    # Replace a member that dies at once, and not after Nomad's 15 s.
+    restart {
+      attempts = 3
+      delay    = "1s"
+    }
+
+    task "train" {
+      driver = "elastic"
+
+      # Above stop_grace, so that a member that is scaled away has time to checkpoint.
+      kill_timeout = "45s"
+
+      # Without np, the job's size follows the group's count.
+      config {
+        command = var.python
+        args    = ["local/train.py", "--checkpoints", var.checkpoints, "--steps", var.steps]
+        preload = var.preload
+      }
+
+      template {
+        data        = file("example/pytorch/train.py")
+        destination = "local/train.py"
+      }
+
+      resources {
+        cpu    = 500
+        memory = 1024
+      }
+    }
+  }
+}
