@@ -54,6 +54,8 @@ type Launch struct {
 	Rank    int
 	// WaitFor holds each host:port that must be listening before the start.
 	WaitFor []string
+	// WaitInstead gives, for some entries of WaitFor, another host:port that will do as well.
+	WaitInstead map[string]string
 	// ErrorFile is where the worker may describe its exception, or empty.
 	ErrorFile string
 }

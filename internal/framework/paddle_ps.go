@@ -116,9 +116,10 @@ func assignParameterServer(w *world, launches []Launch) error {
 			role, l.LogName = "HETER_TRAINER", fmt.Sprintf("heterlog.%d", i)
 		}
 		env["TRAINING_ROLE"], env["PADDLE_ROLE"] = role, role
-		// With PADDLE_WITH_GLOO=2 the servers meet the trainers before they listen.
-		if stage > 0 && env["PADDLE_WITH_GLOO"] != "2" {
+		if stage > 0 {
 			l.WaitFor = serverEndpoints
+			// Server 0 hosts the trainers' Gloo rendezvous, and opens its own port only after that.
+			l.WaitInstead = map[string]string{serverEndpoints[0]: servers.master()}
 		}
 		stages.describe(env, stage, w.seat())
 	}
