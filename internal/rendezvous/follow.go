@@ -85,7 +85,8 @@ func (t *turn) report() {
 	}
 	own.Started, own.Succeeded = t.started.number, t.Workers.Succeeded
 	if run.Phase == Running {
-		own.Quiet, own.Stalled = t.Workers.Quiet, t.Workers.Stalled
+		own.Quiet, own.Starting = t.Workers.Quiet, t.Workers.Quiet && t.Workers.Starting
+		own.Stalled, own.Saving = t.Workers.Stalled, t.Workers.Saving
 	}
 	if t.Workers.Failure != nil {
 		own.Failure = t.evidence(*t.Workers.Failure)

@@ -61,7 +61,9 @@ type Report struct {
 	Succeeded bool     `json:"succeeded,omitempty"`
 	Failure   *Failure `json:"failure,omitempty"`
 	Quiet     bool     `json:"quiet,omitempty"`
+	Starting  bool     `json:"starting,omitempty"`
 	Stalled   bool     `json:"stalled,omitempty"`
+	Saving    bool     `json:"saving,omitempty"`
 	Warming   bool     `json:"warming,omitempty"`
 	Leaving   bool     `json:"leaving,omitempty"`
 	// Answered is the last roll call that named this member.

@@ -60,21 +60,24 @@ func (c *council) departure(evenFinished bool) *Incident {
 	return nil
 }
 
+// hung reports whether a heartbeat went stale with no checkpoint to explain it, or everyone is
+// quiet although the start is over.
 func (c *council) hung() bool {
-	quiet, busy := 0, 0
+	var stalled, saving, busy, underWay bool
 	for _, p := range c.seated {
-		switch {
-		case p.finished:
-		case c.tookPart(p) && p.Stalled:
-			return true
-		case p.seat.Auxiliary:
-		case c.tookPart(p) && p.Quiet:
-			quiet++
-		default:
-			busy++
+		if p.finished {
+			continue
+		}
+		var report Report
+		if c.tookPart(p) {
+			report = p.Report
+		}
+		stalled, saving = stalled || report.Stalled, saving || report.Saving
+		if !p.seat.Auxiliary {
+			busy, underWay = busy || !report.Quiet, underWay || !report.Starting
 		}
 	}
-	return quiet > 0 && busy == 0
+	return (stalled && !saving) || (underWay && !busy)
 }
 
 // considerResize stops a healthy generation only when a different one can form at once.

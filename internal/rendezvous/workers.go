@@ -16,8 +16,13 @@ type Workers struct {
 	// Quiet is true while no worker here has shown progress for hang_timeout. The run is hung
 	// when every member is quiet, since many scripts print from one rank only.
 	Quiet bool
+	// Starting qualifies Quiet: no worker here has reached steady progress yet, and start_timeout
+	// has not passed.
+	Starting bool
 	// Stalled is true while a worker that uses its heartbeat file has let it go stale.
 	Stalled bool
+	// Saving is true while an otherwise silent worker moves file data in bulk. Its peers stall meanwhile.
+	Saving bool
 	// Warming is true while the next generation's interpreters are not ready yet.
 	Warming bool
 	// Ports are reserved for the next generation. They are valid whenever Running is false.
