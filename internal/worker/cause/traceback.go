@@ -27,7 +27,9 @@ type traceback struct {
 	// root is the first exception of the chain and final is the last, each with its message.
 	root, final exception
 	// ignored marks an error in a finaliser, which Python prints and then passes over.
-	ignored    bool
+	ignored bool
+	// background marks an error in another thread, or in a child that multiprocessing started.
+	background bool
 	linesAfter int
 }
 
@@ -63,7 +65,7 @@ func (t *traceback) replaces(earlier *traceback) bool {
 		return false
 	}
 	// The children of a worker that raised lose their connection to it, and say so.
-	return !t.symptom() || earlier.symptom() || t.began.Sub(earlier.ended) > tracebackPause
+	return !t.background || !t.symptom() || t.began.Sub(earlier.ended) > justNow
 }
 
 func (t *traceback) evidence() Evidence {
@@ -125,7 +127,12 @@ func (s *scanner) scan(raw string, at time.Time) bool {
 	switch {
 	case strings.Contains(line, tracebackHeader) && !strings.Contains(line, "C++ "+tracebackHeader):
 		if s.state != betweenLinks {
-			s.current, s.links = &traceback{began: at, ignored: strings.Contains(previous, "Exception ignored")}, 0
+			s.links = 0
+			s.current = &traceback{
+				began:      at,
+				ignored:    strings.Contains(previous, "Exception ignored"),
+				background: strings.HasPrefix(previous, "Exception in thread") || strings.HasPrefix(previous, "Process "),
+			}
 		}
 		s.state, s.tagged = inFrames, tagged
 		s.links++

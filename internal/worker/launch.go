@@ -1,0 +1,150 @@
+package worker
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"net"
+	"slices"
+	"time"
+
+	"nomad-driver-elastic/internal/framework"
+	"nomad-driver-elastic/internal/rendezvous"
+	"nomad-driver-elastic/internal/sandbox"
+	"nomad-driver-elastic/internal/warm"
+	"nomad-driver-elastic/internal/worker/cause"
+	"nomad-driver-elastic/internal/worker/hang"
+	"nomad-driver-elastic/internal/worker/output"
+	"nomad-driver-elastic/internal/workerlog"
+)
+
+// start says whether the worker's process is running. If it cannot be started, that is a failure.
+func (w *worker) start() bool {
+	c, p := w.crew, w.crew.pool
+	err := w.awaitPeers()
+	if c.stop.given.Err() != nil {
+		return false
+	}
+	if err != nil {
+		w.blame(&rendezvous.Failure{NotStarted: true, Symptom: true, Summary: cause.Summary(err.Error()), At: time.Now()})
+		return false
+	}
+	if config := p.config.Task.Config; config.HangTimeout > 0 {
+		w.progress = hang.NewProgress(p.hangLimits(), time.Now())
+		w.heartbeat = p.heartbeat(w.localRank)
+	}
+	route := p.logs.begin(w.launch.LogName, workerlog.Marker{Generation: c.generation.Number, Rank: w.launch.Rank})
+	route.Observe = w.observe
+	pipes, err := w.spawn()
+	if err != nil {
+		route.Log.Insist([]byte("[elastic] could not start: " + cause.Summary(err.Error()) + "\n"))
+		w.blame(&rendezvous.Failure{NotStarted: true, Summary: cause.Summary(err.Error()), At: c.started})
+		return false
+	}
+	w.relay = output.NewRelay(pipes, route)
+	c.enlist(w)
+	return true
+}
+
+func (w *worker) observe(stream output.Stream, lines []byte, at time.Time) {
+	w.transcript.Observe(int(stream), lines, at)
+	if w.progress != nil {
+		w.progress.Printed(lines, at)
+	}
+}
+
+// spawn takes over a warm interpreter, or else starts a process.
+func (w *worker) spawn() (pipes *output.Pipes, err error) {
+	p := w.crew.pool
+	p.addOwnEnv(w.launch.Env, w.localRank)
+	if p.warm != nil {
+		if w.process, pipes = p.warm.Take(w.localRank, w.launch.Argv, w.launch.Env); w.process != nil {
+			return pipes, nil
+		}
+	}
+	w.process, pipes, err = output.Start(p.config.Sandbox, sandbox.Command{Argv: w.launch.Argv, Dir: p.config.WorkDir}, w.launch.Env)
+	return pipes, err
+}
+
+// addOwnEnv adds the variables that come from the pool, not from the framework.
+func (p *Pool) addOwnEnv(env map[string]string, localRank int) {
+	env["ELASTIC_HEARTBEAT_FILE"] = p.heartbeatFile(localRank)
+	if _, set := env["PYTHONFAULTHANDLER"]; !set && p.config.Task.Config.HangTimeout > 0 {
+		env["PYTHONFAULTHANDLER"] = "1"
+	}
+}
+
+// awaitPeers returns when every address that the worker will dial is listening.
+func (w *worker) awaitPeers() error {
+	config := w.crew.pool.config
+	timeout := config.Task.Config.StartTimeout
+	ctx, cancel := context.WithTimeout(w.crew.stop.given, timeout)
+	defer cancel()
+	// The fallback dial would run on another goroutine, outside the task's network.
+	dialer := net.Dialer{Timeout: 2 * time.Second, FallbackDelay: -1}
+	for _, address := range w.launch.WaitFor {
+		for pause := 5 * time.Millisecond; ; pause = min(2*pause, 100*time.Millisecond) {
+			err := config.Sandbox.InNetwork(func() error {
+				conn, err := dialer.DialContext(ctx, "tcp", address)
+				if instead, ok := w.launch.WaitInstead[address]; ok && err != nil {
+					conn, err = dialer.DialContext(ctx, "tcp", instead)
+				}
+				if err == nil {
+					_ = conn.Close()
+				}
+				return err
+			})
+			if err == nil {
+				break
+			}
+			select {
+			case <-time.After(pause):
+			case <-ctx.Done():
+				return fmt.Errorf("nothing listened on %s within start_timeout (%s): %w", address, timeout, err)
+			}
+		}
+	}
+	return nil
+}
+
+func (p *Pool) warmConfig() warm.Config {
+	task := p.config.Task
+	config := warm.Config{
+		Sandbox: p.config.Sandbox,
+		Argv:    append([]string{task.Config.Command}, task.Config.Args...),
+		Dir:     p.config.WorkDir,
+		HookDir: p.config.ScratchDir + "/preload",
+		Modules: task.Config.Preload,
+		Timeout: task.Config.StartTimeout,
+		Notify:  p.events.post,
+		Changed: p.announce,
+	}
+	for localRank := range task.Workers {
+		env := framework.BaseEnv(task, localRank)
+		p.addOwnEnv(env, localRank)
+		config.Envs = append(config.Envs, env)
+	}
+	config.Variables = generationVariables(task, p.state.Ports)
+	return config
+}
+
+// generationVariables names what a generation adds to a worker's environment, going by a generation
+// of this member alone. Where a framework accepts no such thing, the first real one teaches the names.
+func generationVariables(task framework.Task, reserved rendezvous.Ports) []string {
+	role := task.Config.Role
+	alone := rendezvous.Generation{
+		Number:    1,
+		LeadPorts: map[string]int{role: reserved.Lead},
+		Seats:     []rendezvous.Seat{{Role: role, Address: task.Address, Workers: task.Workers, Ports: reserved.Own}},
+	}
+	launches, err := framework.Workers(task, alone, 0, "")
+	if err != nil {
+		return nil
+	}
+	added, base := launches[0].Env, framework.BaseEnv(task, 0)
+	maps.DeleteFunc(added, func(name, value string) bool {
+		before, set := base[name]
+		return set && before == value
+	})
+	return slices.Sorted(maps.Keys(added))
+}
