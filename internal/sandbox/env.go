@@ -2,7 +2,6 @@ package sandbox
 
 import (
 	"maps"
-	"os"
 	"slices"
 	"strings"
 )
@@ -36,7 +35,7 @@ func (spec Spec) TaskEnv(taskEnv map[string]string, nomadEnv []string) map[strin
 	}
 	// Frameworks write caches under HOME, and "nobody" has none.
 	home := spec.User.Home
-	if info, err := os.Stat(home); err != nil || !info.IsDir() || home == "/" {
+	if !isDir(home) || home == "/" {
 		home = spec.TaskDir
 	}
 	for name, value := range map[string]string{"HOME": home, "USER": spec.User.Name, "LOGNAME": spec.User.Name} {

@@ -6,6 +6,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"os"
+	"slices"
 	"strconv"
 
 	"golang.org/x/sys/unix"
@@ -41,13 +42,27 @@ func (m marker) apply() error {
 }
 
 func (m marker) inLimitsOf(pid int) bool {
-	limits, _ := os.ReadFile(procFile(pid, "limits")) // unreadable means gone, or not ours
+	var limit unix.Rlimit
+	if unix.Prlimit(pid, unix.RLIMIT_LOCKS, nil, &limit) == nil {
+		return limit.Cur == uint64(m)
+	}
+	// The call is refused for other users' processes. Only root can have started any.
+	if !isRoot() {
+		return false
+	}
+	limits, _ := os.ReadFile(procFile(pid, "limits")) // unreadable means gone
 	return bytes.Contains(limits, []byte(" "+m.String()+" "))
 }
 
 func (m marker) inEnvironmentOf(pid int) bool {
 	env, _ := os.ReadFile(procFile(pid, "environ"))
 	return bytes.Contains(env, []byte(m.variable()+"\x00"))
+}
+
+// pids lists the processes that carry the marker in their limits.
+func (m marker) pids() ([]int, error) {
+	pids, err := allPids()
+	return slices.DeleteFunc(pids, func(pid int) bool { return !m.inLimitsOf(pid) }), err
 }
 
 func procFile(pid int, name string) string { return "/proc/" + strconv.Itoa(pid) + "/" + name }

@@ -31,7 +31,9 @@ func Reclaim(spec Spec) error {
 		}
 		members := group.pids()
 		isTasks := func(pid int) bool {
-			return mark.inLimitsOf(pid) || slices.Contains(members, pid) && slices.Contains(group.pids(), pid) || mark.inEnvironmentOf(pid)
+			return mark.inLimitsOf(pid) ||
+				slices.Contains(members, pid) && slices.Contains(group.pids(), pid) ||
+				runsAs(pid, spec.User) && mark.inEnvironmentOf(pid)
 		}
 		var left []int
 		// Newest first, as those are the likeliest to be about to fork.
@@ -68,3 +70,10 @@ func killIf(pid int, matches func(pid int) bool) bool {
 }
 
 func closeFd(fd int) { _ = unix.Close(fd) }
+
+// runsAs keeps Reclaim from reading the memory of other users' processes, which
+// blocks for as long as one of them is stuck in the kernel.
+func runsAs(pid int, u User) bool {
+	var stat unix.Stat_t
+	return unix.Stat(procFile(pid, ""), &stat) == nil && stat.Uid == u.UID
+}

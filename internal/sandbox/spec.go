@@ -8,7 +8,7 @@ type Spec struct {
 	ID       string `json:"id"`
 	User     User   `json:"user"`
 	TaskDir  string `json:"task_dir"`
-	AllocDir string `json:"alloc_dir,omitempty"` // holds TaskDir; its siblings are hidden
+	AllocDir string `json:"alloc_dir,omitempty"` // holds TaskDir; always reachable, even below Hidden
 
 	Limits Limits `json:"limits,omitzero"`
 	// Cgroups is where the task's control groups go, from PlanCgroups.
@@ -49,8 +49,7 @@ type Cgroups struct {
 type Device struct {
 	HostPath string `json:"host_path"`
 	TaskPath string `json:"task_path,omitempty"`
-	// Permissions is some of "rwm". Empty means all.
-	Permissions string `json:"permissions,omitempty"`
+	ReadOnly bool   `json:"read_only,omitempty"`
 }
 
 // DeviceNode identifies a device to the kernel, whatever its path.

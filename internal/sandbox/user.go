@@ -102,7 +102,10 @@ func (u User) credential() *syscall.Credential {
 	return &syscall.Credential{Uid: u.UID, Gid: u.GID, Groups: u.Groups}
 }
 
-// assume gives the calling thread, and no other, u's rights for good. The real
+// unchanged is the id that leaves one as it is.
+const unchanged = ^uintptr(0)
+
+// assume gives the calling thread, and no other, u's rights. The real
 // id stays root's, so that the task cannot signal the thread.
 func (u User) assume() error {
 	if !u.differs() {
@@ -116,7 +119,6 @@ func (u User) assume() error {
 		return fmt.Errorf("take the groups of user %q: %w", u.Name, err)
 	}
 	// The library's wrappers of these two would change every thread.
-	const unchanged = ^uintptr(0)
 	if _, _, errno := unix.RawSyscall(unix.SYS_SETRESGID, unchanged, uintptr(u.GID), unchanged); errno != 0 {
 		return fmt.Errorf("become group %d: %w", u.GID, errno)
 	}
@@ -124,4 +126,22 @@ func (u User) assume() error {
 		return fmt.Errorf("become user %q: %w", u.Name, errno)
 	}
 	return nil
+}
+
+// try runs fn on the calling thread, which must be locked, with u's rights.
+func (u User) try(fn func() error) error {
+	if !u.differs() {
+		return fn()
+	}
+	err := u.assume()
+	if err == nil {
+		err = fn()
+	}
+	if _, _, errno := unix.RawSyscall(unix.SYS_SETRESUID, unchanged, 0, unchanged); errno != 0 {
+		return fmt.Errorf("become root again: %w", errno)
+	}
+	if _, _, errno := unix.RawSyscall(unix.SYS_SETRESGID, unchanged, uintptr(os.Getgid()), unchanged); errno != 0 {
+		return fmt.Errorf("take root's group again: %w", errno)
+	}
+	return err
 }

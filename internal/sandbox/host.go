@@ -1,0 +1,138 @@
+package sandbox
+
+import (
+	"math"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// cgroupRoot is the only place where Nomad looks for cgroups.
+const cgroupRoot = "/sys/fs/cgroup"
+
+// A host is what this node lets this process enforce.
+type host struct {
+	root    string
+	unified bool
+	// controllers holds the usable ones. On v2 the device filter counts as one.
+	controllers []string
+}
+
+var canMount = sync.OnceValue(func() bool { return isRoot() && probeMounts() == nil })
+
+var canFilterDevices = sync.OnceValue(func() bool {
+	filter, err := loadDeviceFilter(nil)
+	if err == nil {
+		closeFd(filter)
+	}
+	return err == nil
+})
+
+// thisHost looks afresh, because Nomad enables controllers after it has loaded its plugins.
+func thisHost() host {
+	h := host{root: cgroupRoot}
+	if !isRoot() {
+		return h
+	}
+	if h.unified = isWritableFilesystem(h.root, unix.CGROUP2_SUPER_MAGIC) && canCloneIntoCgroup(); h.unified {
+		enabled, _ := os.ReadFile(filepath.Join(h.root, "cgroup.subtree_control")) // unreadable means none
+		h.controllers = strings.Fields(string(enabled))
+		if canFilterDevices() {
+			h.controllers = append(h.controllers, devicesController)
+		}
+		return h
+	}
+	for _, controller := range []string{memoryController, cpuController, cpuacctController, cpusetController, devicesController} {
+		if isWritableFilesystem(filepath.Join(h.root, controller), unix.CGROUP_SUPER_MAGIC) {
+			h.controllers = append(h.controllers, controller)
+		}
+	}
+	return h
+}
+
+func (h host) has(controller string) bool { return slices.Contains(h.controllers, controller) }
+
+func isWritableFilesystem(dir string, magic int64) bool {
+	var fs unix.Statfs_t
+	return unix.Statfs(dir, &fs) == nil && int64(fs.Type) == magic && unix.Access(dir, unix.W_OK) == nil
+}
+
+// canCloneIntoCgroup asks clone3 for a child in a cgroup that is not open. Linux
+// 5.7 and later, with no seccomp filter in the way, refuse it for that reason.
+func canCloneIntoCgroup() bool {
+	const flags, cgroup = 0, 10
+	arguments := [11]uint64{flags: unix.CLONE_INTO_CGROUP, cgroup: math.MaxInt32}
+	_, _, errno := unix.RawSyscall(unix.SYS_CLONE3, uintptr(unsafe.Pointer(&arguments)), unsafe.Sizeof(arguments), 0)
+	return errno == unix.EBADF
+}
+
+// PlanCgroups decides where the task's control groups go, and drops the limits
+// that this node cannot enforce, which Probe reports. nomadCgroup is the one
+// that Nomad made for the task's cores; it need not exist.
+func (spec *Spec) PlanCgroups(nomadCgroup string) { thisHost().plan(spec, nomadCgroup) }
+
+func (h host) plan(spec *Spec, nomadCgroup string) {
+	if !h.has(memoryController) {
+		spec.Limits.MemoryBytes, spec.Limits.ReservedMemoryBytes = 0, 0
+	}
+	if !h.has(cpuController) {
+		spec.Limits.CPUShares, spec.Limits.CPUQuotaMicros = 0, 0
+	}
+	if !h.has(cpusetController) {
+		spec.Limits.Cores = ""
+	}
+	if !h.has(devicesController) {
+		spec.DeniedDevices = nil
+	}
+	name := markerOf(spec.ID).cgroupName()
+	switch {
+	case !h.unified:
+		spec.Cgroups = h.planV1(name, nomadCgroup, spec.Limits.Cores != "")
+	case isBelow(h.root, nomadCgroup) && isDir(nomadCgroup):
+		spec.Cgroups = Cgroups{Scope: nomadCgroup, Borrowed: nomadCgroup}
+	default:
+		spec.Cgroups = Cgroups{Scope: filepath.Join(h.root, name+".scope")}
+	}
+}
+
+func (h host) planV1(name, nomadCpuset string, hasCores bool) Cgroups {
+	if len(h.controllers) == 0 {
+		return Cgroups{}
+	}
+	plan := Cgroups{Controllers: map[string]string{}}
+	// Nomad's path is <cpuset hierarchy>/<cgroup_parent>/share, or .../reserve/<task>.
+	var nomadParent string
+	if cpusets := filepath.Join(h.root, cpusetController); isBelow(cpusets, nomadCpuset) && isDir(nomadCpuset) {
+		plan.Borrowed = nomadCpuset
+		nomadParent = filepath.Dir(strings.TrimPrefix(nomadCpuset, cpusets))
+		nomadParent = strings.TrimSuffix(nomadParent, "/reserve")
+	}
+	for _, controller := range h.controllers {
+		hierarchy := filepath.Join(h.root, controller)
+		if parent := filepath.Join(hierarchy, nomadParent); isDir(parent) {
+			hierarchy = parent
+		}
+		switch {
+		case controller == cpusetController && plan.Borrowed != "":
+			// Nomad shrinks its shared set whenever another task reserves cores.
+			plan.Controllers[controller] = plan.Borrowed
+		case controller != cpusetController || hasCores:
+			plan.Controllers[controller] = filepath.Join(hierarchy, name)
+		}
+	}
+	return plan
+}
+
+func isDir(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.IsDir()
+}
+
+func isBelow(dir, path string) bool {
+	return dir != "" && strings.HasPrefix(filepath.Clean(path), filepath.Clean(dir)+"/")
+}
