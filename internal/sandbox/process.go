@@ -73,6 +73,7 @@ func (s *Sandbox) Start(c Command) (*Process, error) {
 		}
 		attr.Files = append(attr.Files, f.Fd())
 	}
+	s.shareStreams(attr.Files[:3], c.TTY)
 	s.cgroup.place(attr.Sys)
 
 	p := &Process{sandbox: s, done: make(chan struct{}), spared: c.Spared, oomKillsBefore: s.cgroup.oomKills()}
@@ -94,6 +95,20 @@ func (s *Sandbox) Start(c Command) (*Process, error) {
 	}
 	s.reaper.running[p.Pid] = p
 	return p, nil
+}
+
+// shareStreams gives the task's user the pipes and the terminal among its
+// standard streams. Opening /dev/stderr or /dev/tty needs that.
+func (s *Sandbox) shareStreams(streams []uintptr, hasTerminal bool) {
+	if !s.spec.User.differs() {
+		return
+	}
+	for i, fd := range streams {
+		var fs unix.Statfs_t
+		if unix.Fstatfs(int(fd), &fs) == nil && (fs.Type == unix.PIPEFS_MAGIC || fs.Type == unix.DEVPTS_SUPER_MAGIC && hasTerminal && i == 0) {
+			_ = unix.Fchown(int(fd), int(s.spec.User.UID), -1) // the stream itself works either way
+		}
+	}
 }
 
 // Done is closed when the process has ended.

@@ -22,7 +22,7 @@ func cloneTree(dir int, name string, flags uint) (tree, error) {
 	return tree(fd), nil
 }
 
-// newTmpfs makes a small, empty file system.
+// newTmpfs makes a empty file system.
 func newTmpfs(mode, uid, gid uint32) (tree, error) {
 	config, err := unix.Fsopen("tmpfs", unix.FSOPEN_CLOEXEC)
 	if err != nil {
@@ -47,9 +47,19 @@ func (t tree) attach(target int) error {
 	return os.NewSyscallError("move_mount", unix.MoveMount(int(t), "", target, "", unix.MOVE_MOUNT_F_EMPTY_PATH|unix.MOVE_MOUNT_T_EMPTY_PATH))
 }
 
-// setReadOnly changes t, once attached, and with AT_RECURSIVE the mounts below it.
-func (t tree) setReadOnly(flags uint) error {
-	err := unix.MountSetattr(int(t), "", unix.AT_EMPTY_PATH|flags, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY})
+// seal makes the file system at t read-only, wherever it has been cloned to.
+func (t tree) seal() error {
+	config, err := unix.Fspick(int(t), "", unix.FSPICK_EMPTY_PATH|unix.FSPICK_CLOEXEC)
+	if err != nil {
+		return os.NewSyscallError("fspick", err)
+	}
+	defer closeFd(config)
+	return os.NewSyscallError("fsconfig", errors.Join(unix.FsconfigSetFlag(config, "ro"), unix.FsconfigReconfigure(config)))
+}
+
+// setReadOnly changes t, once attached, and the mounts below it.
+func (t tree) setReadOnly() error {
+	err := unix.MountSetattr(int(t), "", unix.AT_EMPTY_PATH|unix.AT_RECURSIVE, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY})
 	if errors.Is(err, unix.ENOSYS) { // before Linux 5.12 only the top mount can be changed
 		err = unix.Mount("", t.path(), "", unix.MS_REMOUNT|unix.MS_BIND|unix.MS_RDONLY|unix.MS_NOSUID, "")
 	}

@@ -122,7 +122,7 @@ func (v *view) build() error {
 		}
 	}
 	for _, t := range v.toSeal {
-		if err := t.setReadOnly(0); err != nil {
+		if err := t.seal(); err != nil {
 			return err
 		}
 	}
@@ -216,7 +216,7 @@ func (v *view) bind(b binding) error {
 		}
 	}
 	if b.ReadOnly {
-		return b.tree.setReadOnly(unix.AT_RECURSIVE)
+		return b.tree.setReadOnly()
 	}
 	return nil
 }

@@ -1,0 +1,65 @@
+package driver
+
+import (
+	"io/fs"
+	"strings"
+	"testing"
+
+	"nomad-driver-elastic/internal/protocol/pb"
+)
+
+func TestMemoryMaxIsTheLimitAndMemoryTheReservation(t *testing.T) {
+	for _, c := range []struct{ memoryMax, limit, reserved int64 }{{0, 100, 0}, {100, 100, 0}, {300, 300, 100}, {-1, 0, 100}} {
+		got := taskLimits(&pb.Resources{AllocatedResources: &pb.Allocated{Memory: &pb.AllocatedMemory{MemoryMb: 100, MemoryMaxMb: c.memoryMax}}})
+		if got.MemoryBytes != c.limit<<20 || got.ReservedMemoryBytes != c.reserved<<20 {
+			t.Errorf("memory_max = %d gave %+v", c.memoryMax, got)
+		}
+	}
+}
+
+func TestBidirectionalMountsAreRefused(t *testing.T) {
+	_, err := taskMounts([]*pb.TaskMount{{TaskPath: "/data", PropagationMode: "bidirectional"}})
+	if err == nil || !strings.Contains(err.Error(), `propagation_mode = "bidirectional"`) {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestTaskResolver(t *testing.T) {
+	const stub, plain = "# managed\nnameserver 127.0.0.53\nsearch lab\n", "nameserver 192.0.2.9\nsearch lab\n"
+	bridge := &pb.NetIsolation{Path: "/run/netns/alloc"}
+	for name, c := range map[string]struct {
+		host string
+		task *pb.TaskConfig
+		want string
+	}{
+		"the host's network":   {stub, &pb.TaskConfig{}, ""},
+		"a reachable server":   {plain, &pb.TaskConfig{NetworkIsolationSpec: bridge}, ""},
+		"a stub out of reach":  {stub, &pb.TaskConfig{NetworkIsolationSpec: bridge}, "nameserver 192.0.2.1\nsearch lab\n"},
+		"a partial dns block":  {plain, &pb.TaskConfig{Dns: &pb.Dns{Options: []string{"ndots:2"}}}, plain + "options ndots:2\n"},
+		"a line break in text": {plain, &pb.TaskConfig{Dns: &pb.Dns{Searches: []string{"a\nb"}}}, `network dns "a\nb": must be one word`},
+	} {
+		network, err := taskNetwork(c.task, func(path string) ([]byte, error) {
+			if text, ok := map[string]string{hostResolvConf: c.host, upstreamResolvConf: "nameserver 192.0.2.1"}[path]; ok {
+				return []byte(text), nil
+			}
+			return nil, fs.ErrNotExist
+		})
+		got := network.ResolvConf
+		if err != nil {
+			got = err.Error()
+		}
+		if got != c.want {
+			t.Errorf("%s: got %q, want %q", name, got, c.want)
+		}
+	}
+}
+
+func FuzzParseResolver(f *testing.F) {
+	f.Add("nameserver ::1 # local\ndomain a\nsearch b c\noptions\noptions ndots:1")
+	f.Fuzz(func(t *testing.T, text string) {
+		once := parseResolver(text).String()
+		if twice := parseResolver(once).String(); twice != once {
+			t.Errorf("%q became %q", once, twice)
+		}
+	})
+}
