@@ -45,7 +45,8 @@ func (c *crew) watchForHangs() {
 		if verdict := hang.Judge(progress, time.Now()); verdict != reported {
 			reported = verdict
 			c.pool.update(c, func(state *rendezvous.Workers) {
-				state.Quiet, state.Stalled = verdict.Quiet && !verdict.Starting, verdict.Stalled && !verdict.Saving
+				state.Quiet, state.Starting = verdict.Quiet, verdict.Starting
+				state.Stalled, state.Saving = verdict.Stalled, verdict.Saving
 			})
 		}
 	}
