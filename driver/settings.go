@@ -1,0 +1,145 @@
+package driver
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+
+	consul "github.com/hashicorp/consul/api"
+	nomad "github.com/hashicorp/nomad/api"
+
+	"nomad-driver-elastic/internal/endpoint"
+	"nomad-driver-elastic/internal/protocol/pb"
+	"nomad-driver-elastic/internal/store"
+)
+
+// pluginConfig is the plugin's block as typed.
+type pluginConfig struct {
+	Consul struct {
+		endpoint.Settings
+		Enabled bool `json:"enabled"`
+	} `json:"consul"`
+	Nomad   endpoint.Settings `json:"nomad"`
+	Metrics struct {
+		Address string `json:"address"`
+	} `json:"metrics"`
+	Prefix      string `json:"prefix"`
+	DefaultUser string `json:"default_user"`
+	AllowRoot   bool   `json:"allow_root"`
+	StateDir    string `json:"state_dir"`
+}
+
+// settings is a checked pluginConfig.
+type settings struct {
+	pluginConfig
+	nomadConfig *pb.AgentConfig
+
+	mu     sync.Mutex
+	consul *consul.Client
+	nomad  *nomad.Client
+}
+
+var prefixPattern = regexp.MustCompile(`^[\w-][\w.-]*(/[\w-][\w.-]*)*$`)
+
+func (d *driver) configure(args *pb.ConfigArgs) error {
+	config := pluginConfig{Prefix: store.DefaultPrefix, DefaultUser: "nobody", StateDir: defaultStateDir()}
+	config.Consul.Enabled = true
+	if err := pluginSchema.Decode(args.GetMsgpackConfig(), &config); err != nil {
+		return err
+	}
+	typed := config.Prefix
+	if config.Prefix = strings.Trim(typed, "/ "); !prefixPattern.MatchString(config.Prefix) {
+		return fmt.Errorf(`prefix = %q: want a Consul path of letters, digits, "_", "-" and "."`, typed)
+	}
+	if !filepath.IsAbs(config.StateDir) {
+		return fmt.Errorf("state_dir = %q: want an absolute path", config.StateDir)
+	}
+	d.settings.Store(&settings{pluginConfig: config, nomadConfig: args.GetNomadConfig()})
+	return nil
+}
+
+func (d *driver) currentSettings() (*settings, error) {
+	if d.settings.Load() == nil {
+		// Nomad sends no config to a plugin that has no block.
+		if err := d.configure(&pb.ConfigArgs{}); err != nil {
+			return nil, err
+		}
+	}
+	return d.settings.Load(), nil
+}
+
+// consulClient makes its client at first use, so a token or certificate file may come after Nomad.
+func (s *settings) consulClient() (_ *consul.Client, err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.consul == nil {
+		s.consul, err = s.Consul.Consul()
+	}
+	return s.consul, err
+}
+
+func (s *settings) nomadClient() (_ *nomad.Client, err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.nomad == nil {
+		s.nomad, err = s.Nomad.Nomad()
+	}
+	return s.nomad, err
+}
+
+// rereadFiles makes the next clients take up renewed tokens and certificates.
+func (s *settings) rereadFiles() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.consul, s.nomad = nil, nil
+}
+
+func defaultStateDir() string {
+	if os.Geteuid() == 0 {
+		return "/run/nomad-driver-elastic"
+	}
+	return filepath.Join(os.TempDir(), fmt.Sprintf("nomad-driver-elastic-%d", os.Geteuid()))
+}
+
+// prepareStateDir makes the directory, and refuses one that another user could have planted.
+func (s *settings) prepareStateDir() error {
+	err := os.MkdirAll(s.StateDir, 0o700)
+	if err == nil {
+		var info os.FileInfo
+		if info, err = os.Lstat(s.StateDir); err == nil {
+			if !info.IsDir() || int(info.Sys().(*syscall.Stat_t).Uid) != os.Geteuid() || info.Mode()&0o022 != 0 {
+				err = errors.New("want a directory that belongs to Nomad's user, and that nobody else can write to")
+			}
+		}
+	}
+	if err != nil {
+		return fmt.Errorf("state_dir = %q: %w", s.StateDir, err)
+	}
+	return nil
+}
+
+// clientEnv returns the operator's variables that configure Consul's and Nomad's clients.
+func clientEnv() map[string]string {
+	env := map[string]string{}
+	for _, entry := range os.Environ() {
+		name, value, _ := strings.Cut(entry, "=")
+		if strings.HasPrefix(name, "CONSUL_") || strings.HasPrefix(name, "NOMAD_") || strings.HasPrefix(name, "SSL_CERT_") {
+			env[name] = value
+		}
+	}
+	return env
+}
+
+// secretFiles returns the files that workers must not read.
+func (s *settings) secretFiles() []string {
+	return slices.DeleteFunc([]string{
+		s.Consul.TokenFile, s.Consul.KeyFile, s.Nomad.TokenFile, s.Nomad.KeyFile,
+		os.Getenv(consul.HTTPTokenFileEnvName), os.Getenv(consul.HTTPClientKey), os.Getenv("NOMAD_CLIENT_KEY"),
+	}, func(path string) bool { return path == "" })
+}

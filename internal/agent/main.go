@@ -1,0 +1,192 @@
+package agent
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"runtime/debug"
+	"syscall"
+	"time"
+
+	"nomad-driver-elastic/internal/member"
+	"nomad-driver-elastic/internal/nomadjob"
+	"nomad-driver-elastic/internal/rendezvous"
+	"nomad-driver-elastic/internal/sandbox"
+	"nomad-driver-elastic/internal/store"
+	"nomad-driver-elastic/internal/wake"
+	"nomad-driver-elastic/internal/worker"
+)
+
+// The descriptors that an agent inherits.
+const (
+	// verdictFD takes startedWord, or the reason why the agent could not start.
+	verdictFD = 3
+	lockFD    = 4
+)
+
+const (
+	startedWord = "started"
+	// claimTime is how long an agent waits for a sign that Nomad knows of it. A driver that dies
+	// in the middle of a start must not leave a member behind that nobody can stop.
+	claimTime = 10 * time.Minute
+)
+
+// participant is a member's part in a run, with or without Consul.
+type participant interface {
+	Run(context.Context) rendezvous.Exit
+	Leave(by time.Time)
+	Status() (rendezvous.Status, *rendezvous.Run)
+}
+
+type agent struct {
+	spec    Spec
+	sandbox *sandbox.Sandbox
+	pool    *worker.Pool
+	member  participant
+	events  outbox
+	claimed wake.Signal
+}
+
+// Main runs an agent whose Spec is on standard input, and returns the process's exit code.
+func Main() int {
+	syscall.CloseOnExec(verdictFD)
+	syscall.CloseOnExec(lockFD)
+	// The heap is small, so collecting it more often costs nothing and keeps it so.
+	debug.SetGCPercent(25)
+	terminated := make(chan os.Signal, 1)
+	signal.Notify(terminated, syscall.SIGTERM, syscall.SIGINT)
+
+	a := &agent{events: outbox{added: wake.New()}, claimed: wake.New()}
+	verdict := os.NewFile(verdictFD, "verdict")
+	if err := a.start(os.Stdin); err != nil {
+		a.release()
+		_, _ = io.WriteString(verdict, err.Error())
+		return 1
+	}
+	_, _ = io.WriteString(verdict, startedWord)
+	_ = verdict.Close()
+
+	go func() {
+		<-terminated
+		a.leave(a.spec.Self.Policy.StopGrace + 2*time.Second)
+	}()
+	exit := rendezvous.Exit{Code: 1, Message: "Nomad never took charge of the task"}
+	select {
+	case <-a.claimed:
+		exit = a.member.Run(context.Background())
+	case <-time.After(claimTime):
+	}
+	a.release()
+
+	result := Result{Exit: exit, KeepRecord: exit.KeepRecord, At: time.Now()}
+	_ = a.events.drain(func(event Event) error {
+		result.Events = append(result.Events, event)
+		return nil
+	})
+	if err := a.spec.Dir.writeResult(result); err != nil {
+		fmt.Fprintf(os.Stderr, "cannot store the result (%s): %v\n", exit.Message, err)
+		return 1
+	}
+	return 0
+}
+
+func (a *agent) leave(within time.Duration) {
+	a.member.Leave(time.Now().Add(within))
+	a.claimed.Raise()
+}
+
+func (a *agent) start(input io.Reader) (err error) {
+	if err := json.NewDecoder(input).Decode(&a.spec); err != nil {
+		return fmt.Errorf("the agent is started by the driver, with its spec on standard input: %w", err)
+	}
+	spec := &a.spec
+	stdout, errOut := openFIFO(spec.StdoutPath)
+	stderr, errErr := openFIFO(spec.StderrPath)
+	if err := errors.Join(errOut, errErr); err != nil {
+		return err
+	}
+	if a.sandbox, err = sandbox.Open(spec.Sandbox); err != nil {
+		return err
+	}
+	command := sandbox.Command{Argv: []string{spec.Task.Config.Command}, Dir: spec.WorkDir, Env: []string{"PATH=" + spec.Task.Env["PATH"]}}
+	if err := a.sandbox.Check(command); err != nil {
+		return err
+	}
+	a.pool, err = worker.NewPool(worker.Config{
+		Task: spec.Task, Traits: spec.Traits, Sandbox: a.sandbox, WorkDir: spec.WorkDir, ScratchDir: spec.ScratchDir,
+		Stdout: stdout, Stderr: stderr, MappedPorts: spec.MappedPorts, Notify: a.events.add,
+	})
+	if err != nil {
+		return err
+	}
+	if spec.Traits.Static {
+		a.member, err = newStatic(spec.Task, a.pool, a.events.add)
+	} else {
+		a.member, err = a.newMember()
+	}
+	if err != nil {
+		return err
+	}
+	return a.serve()
+}
+
+func (a *agent) newMember() (participant, error) {
+	spec := &a.spec
+	// Set only now, these never show in /proc.
+	for name, value := range spec.ClientEnv {
+		if err := os.Setenv(name, value); err != nil {
+			return nil, err
+		}
+	}
+	consul, err := spec.Consul.Consul()
+	if err != nil {
+		return nil, err
+	}
+	nomad, err := spec.Nomad.Nomad()
+	if err != nil {
+		return nil, err
+	}
+	return member.New(member.Config{
+		Self: spec.Self, Slots: spec.Slots, Store: store.Open(consul, spec.Prefix, spec.Job), Workers: a.pool, Notify: a.events.add,
+		WatchJob: func(ctx context.Context, report func(*rendezvous.Job)) {
+			away := false
+			nomadjob.Watch(ctx, nomad, spec.Job.Namespace, spec.Job.Job, func(job *rendezvous.Job, err error) {
+				if err != nil && !away {
+					a.events.add("The run keeps the count that it last saw, as Nomad's API does not give the job: " + err.Error())
+				}
+				away = err != nil
+				report(job)
+			})
+		},
+	}), nil
+}
+
+// release ends every process of the task.
+func (a *agent) release() {
+	if a.pool != nil {
+		a.pool.Close()
+	}
+	if a.sandbox != nil {
+		if err := a.sandbox.Close(); err != nil {
+			a.events.add("Cleaning up after the task: " + err.Error())
+		}
+	}
+}
+
+// openFIFO opens one of Nomad's log pipes. Opened for reading too, it neither waits for Nomad's
+// log collector nor breaks when that restarts.
+func openFIFO(path string) (*os.File, error) {
+	// The pipes lie in a directory that the allocation's tasks can write to.
+	file, err := os.OpenFile(path, os.O_RDWR|syscall.O_NOFOLLOW|syscall.O_NONBLOCK|syscall.O_NOCTTY, 0)
+	if err != nil {
+		return nil, err
+	}
+	if info, err := file.Stat(); err != nil || (info.Mode()&os.ModeNamedPipe == 0 && path != os.DevNull) {
+		return nil, errors.Join(fmt.Errorf("%s is not Nomad's log pipe", path), file.Close())
+	}
+	return file, nil
+}

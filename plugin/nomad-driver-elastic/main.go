@@ -1,0 +1,25 @@
+// Command nomad-driver-elastic is the task driver. It also runs itself as each task's agent.
+package main
+
+import (
+	"fmt"
+	"os"
+
+	"nomad-driver-elastic/driver"
+	"nomad-driver-elastic/internal/agent"
+	"nomad-driver-elastic/internal/version"
+)
+
+func main() {
+	switch {
+	case len(os.Args) < 2:
+		driver.Serve()
+	case os.Args[1] == agent.Command:
+		os.Exit(agent.Main())
+	case os.Args[1] == "--version":
+		fmt.Println("nomad-driver-elastic", version.Version)
+	default:
+		fmt.Fprintln(os.Stderr, "This is a Nomad plugin: put it in the client's plugin_dir. Its only flag is --version.")
+		os.Exit(2)
+	}
+}
