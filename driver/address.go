@@ -24,7 +24,7 @@ func (d *driver) locate(ctx context.Context, spec *agent.Spec, s *settings, task
 			return fmt.Errorf("interface = %q: %w", config.Interface, err)
 		}
 	}
-	spec.Task.Bridged = task.GetNetworkIsolationSpec().GetPath() != ""
+	spec.Task.Bridged = spec.Sandbox.Network.Namespace != ""
 	for _, port := range task.GetResources().GetPorts() {
 		address = cmp.Or(address, port.GetHostIp())
 		// Workers tell each other the port that they listen on, so it must be the same outside.

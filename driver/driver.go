@@ -40,10 +40,6 @@ func Serve() {
 	}, d)
 }
 
-// startBackground starts the work that only the plugin process that stays may do.
-func (d *driver) startBackground(_ *settings) {
-}
-
 func (d *driver) TaskConfigSchema(context.Context, *emptypb.Empty) (*pb.SchemaReply, error) {
 	return &pb.SchemaReply{Spec: taskSchema.Spec()}, nil
 }

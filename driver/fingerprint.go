@@ -29,7 +29,7 @@ func (d *driver) Fingerprint(_ *emptypb.Empty, stream pb.Driver_FingerprintServe
 	if err != nil {
 		return err
 	}
-	d.background.Do(func() { d.startBackground(s) })
+	d.background.Do(func() { go d.runBackground(context.Background(), s) })
 
 	enforced, notEnforced := sandbox.Probe()
 	attributes := map[string]*pb.Attribute{
@@ -38,11 +38,11 @@ func (d *driver) Fingerprint(_ *emptypb.Empty, stream pb.Driver_FingerprintServe
 		attributePrefix + "consul":  protocol.Bool(s.Consul.Enabled),
 	}
 	for name, value := range enforced {
-		attributes[attributePrefix+name] = protocol.Bool(value)
+		attributes[attributePrefix+"enforces."+name] = protocol.Bool(value)
 	}
 	healthy := "Healthy"
 	if len(notEnforced) > 0 {
-		healthy += "; not enforced: " + strings.Join(notEnforced, "; ")
+		healthy += "; not enforced: " + strings.Join(notEnforced, ", ")
 	}
 
 	var sent *pb.DriverFingerprint

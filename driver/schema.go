@@ -1,6 +1,9 @@
 package driver
 
-import "nomad-driver-elastic/internal/schema"
+import (
+	"nomad-driver-elastic/internal/gang"
+	"nomad-driver-elastic/internal/schema"
+)
 
 var (
 	text    = schema.Attr(schema.String)
@@ -20,6 +23,7 @@ var pluginSchema = schema.Object{
 		"address": text, "token": text, "token_file": text, "ca_file": text, "cert_file": text, "key_file": text,
 	}),
 	"metrics":      schema.Block(schema.Object{"address": text}),
+	"gang":         schema.Block(gang.Schema),
 	"prefix":       text,
 	"default_user": text,
 	"allow_root":   flag,

@@ -15,6 +15,7 @@ import (
 	nomad "github.com/hashicorp/nomad/api"
 
 	"nomad-driver-elastic/internal/endpoint"
+	"nomad-driver-elastic/internal/gang"
 	"nomad-driver-elastic/internal/protocol/pb"
 	"nomad-driver-elastic/internal/store"
 )
@@ -29,16 +30,18 @@ type pluginConfig struct {
 	Metrics struct {
 		Address string `json:"address"`
 	} `json:"metrics"`
-	Prefix      string `json:"prefix"`
-	DefaultUser string `json:"default_user"`
-	AllowRoot   bool   `json:"allow_root"`
-	StateDir    string `json:"state_dir"`
+	Gang        gang.Block `json:"gang"`
+	Prefix      string     `json:"prefix"`
+	DefaultUser string     `json:"default_user"`
+	AllowRoot   bool       `json:"allow_root"`
+	StateDir    string     `json:"state_dir"`
 }
 
 // settings is a checked pluginConfig.
 type settings struct {
 	pluginConfig
 	nomadConfig *pb.AgentConfig
+	gang        gang.Settings
 
 	mu     sync.Mutex
 	consul *consul.Client
@@ -60,7 +63,11 @@ func (d *driver) configure(args *pb.ConfigArgs) error {
 	if !filepath.IsAbs(config.StateDir) {
 		return fmt.Errorf("state_dir = %q: want an absolute path", config.StateDir)
 	}
-	d.settings.Store(&settings{pluginConfig: config, nomadConfig: args.GetNomadConfig()})
+	gangSettings, err := config.Gang.Settings()
+	if err != nil {
+		return err
+	}
+	d.settings.Store(&settings{pluginConfig: config, gang: gangSettings, nomadConfig: args.GetNomadConfig()})
 	return nil
 }
 
