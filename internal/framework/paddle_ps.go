@@ -99,7 +99,8 @@ func assignParameterServer(w *world, launches []Launch) error {
 		env["POD_IP"] = w.seat().Address
 		env.setInt(port, "PADDLE_PORT")
 		env["PADDLE_PSERVERS_IP_PORT_LIST"] = serverList
-		env.setDefault("PADDLE_WITH_GLOO", "1")
+		// With Gloo on, server 0 opens its port only after the trainers have started and met.
+		env.setDefault("PADDLE_WITH_GLOO", "0")
 		env.setDefault("PADDLE_GLOO_RENDEZVOUS", "3")
 		env.setDefault("PADDLE_GLOO_FS_PATH", w.path("gloo"))
 		env["PADDLE_GLOO_HTTP_ENDPOINT"] = servers.master()
@@ -118,8 +119,9 @@ func assignParameterServer(w *world, launches []Launch) error {
 		env["TRAINING_ROLE"], env["PADDLE_ROLE"] = role, role
 		if stage > 0 {
 			l.WaitFor = serverEndpoints
-			// Server 0 hosts the trainers' Gloo rendezvous, and opens its own port only after that.
-			l.WaitInstead = map[string]string{serverEndpoints[0]: servers.master()}
+			if env["PADDLE_WITH_GLOO"] != "0" {
+				l.WaitInstead = map[string]string{serverEndpoints[0]: servers.master()}
+			}
 		}
 		stages.describe(env, stage, w.seat())
 	}

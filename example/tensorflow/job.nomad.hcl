@@ -1,0 +1,42 @@
+# Trains on a chief and a worker. From the root of the clone:
+#
+#   scripts/python-env tensorflow
+#   nomad job run -var python=$PWD/.tools/python/tensorflow/bin/python example/tensorflow/job.nomad.hcl
+
+variable "python" {
+  description = "A Python that has TensorFlow, on every client."
+  default     = "python3"
+}
+
+job "tensorflow" {
+  type = "batch"
+
+  dynamic "group" {
+    for_each = { chief = 1, worker = 1 }
+    labels   = [group.key]
+
+    content {
+      count = group.value
+
+      task "train" {
+        driver = "elastic"
+
+        config {
+          framework = "tensorflow"
+          role      = group.key
+          command   = var.python
+          args      = ["local/train.py"]
+        }
+
+        template {
+          data        = file("example/tensorflow/train.py")
+          destination = "local/train.py"
+        }
+
+        resources {
+          memory = 1024
+        }
+      }
+    }
+  }
+}
