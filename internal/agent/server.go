@@ -6,6 +6,8 @@ import (
 	"net/http"
 	"syscall"
 	"time"
+
+	"nomad-driver-elastic/internal/taskexec"
 )
 
 type stopRequest struct {
@@ -21,6 +23,7 @@ func (a *agent) serve() error {
 	routes := http.NewServeMux()
 	routes.HandleFunc("GET /v1/events", a.streamEvents)
 	routes.HandleFunc("GET /v1/status", a.status)
+	routes.HandleFunc("POST "+taskexec.Path, a.exec)
 	routes.Handle("POST /v1/stop", accept(func(r stopRequest) { a.leave(r.Within) }))
 	routes.Handle("POST /v1/signal", accept(func(r signalRequest) { a.pool.Signal(r.Signal) }))
 	return a.spec.Dir.withSocket(func(path string) error {

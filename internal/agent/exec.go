@@ -1,0 +1,17 @@
+package agent
+
+import (
+	"net/http"
+
+	"nomad-driver-elastic/internal/framework"
+	"nomad-driver-elastic/internal/taskexec"
+)
+
+// exec runs a command with the first worker's environment, less what belongs to a generation.
+func (a *agent) exec(w http.ResponseWriter, r *http.Request) {
+	handler := taskexec.Handler{Sandbox: a.sandbox, Dir: a.spec.WorkDir}
+	for name, value := range framework.BaseEnv(a.spec.Task, 0) {
+		handler.Env = append(handler.Env, name+"="+value)
+	}
+	handler.ServeHTTP(w, r)
+}
