@@ -25,14 +25,8 @@ if TYPE_CHECKING:
 
 AGENT = 3
 
-# What a framework imports only once a script uses it: in the first process group, optimizer,
-# DistributedDataParallel and data loader. Not every release has each of them.
-IMPORTED_ON_FIRST_USE = {
-    "torch": [
-        "torch._dynamo",
-        "torch.distributed.elastic.multiprocessing.errors",
-    ],
-}
+# PyTorch's first optimizer or DistributedDataParallel imports this, which takes as long as torch itself.
+IMPORTED_ON_FIRST_USE = {"torch": ["torch._dynamo"]}
 
 # These copy the whole environment to start helper programs, and keep no rank from it.
 COPIES_HARMLESSLY = {"ctypes", "subprocess", "sysconfig", "platform", "setuptools", "numpy", "torch", "paddle"}

@@ -26,6 +26,10 @@ var symptoms = []string{
 // IsSymptom says whether an error message merely tells of a lost peer.
 func IsSymptom(message string) bool {
 	message = strings.ToLower(message)
+	// gloo reports ranks that disagree on a tensor's size from the same file as a lost peer.
+	if strings.Contains(message, "enforce fail") && !strings.Contains(message, "connect") {
+		return false
+	}
 	for _, words := range symptoms {
 		if strings.Contains(message, words) {
 			return true
