@@ -8,6 +8,10 @@ LDFLAGS := $(if $(VERSION),-X nomad-driver-elastic/internal/version.Version=$(VE
 # The race detector and the device plugin's NVML binding need a C compiler.
 HAVE_CC := $(shell command -v "$$($(GO) env CC)" >/dev/null && echo 1 || echo 0)
 RACE    ?= $(if $(filter 1,$(HAVE_CC)),-race)
+NOT_UNIT := e2e$(if $(filter 0,$(HAVE_CC)),|nvidia|nomad-device-elastic)
+
+# NVML's header marks much of itself as deprecated.
+export CGO_CFLAGS ?= -O2 -g -Wno-deprecated-declarations
 
 # Most end-to-end tests wait more than they compute.
 PARALLEL  ?= 6
@@ -22,13 +26,16 @@ pinned         = $(shell echo $(notdir $(1)) | sed -E 's/.*$(2)-([0-9.]+).*/\1/'
 help: ## List the targets
 	@grep -hE '^[a-z0-9-]+:.*## ' $(MAKEFILE_LIST) | sed -E 's/:.*## /\t/' | sort | expand -t 14
 
-# $(call binary,PACKAGE,OUTPUT,CGO)
-binary = $(if $(wildcard $(1)/*.go),CGO_ENABLED=$(3) $(GO) build -trimpath -ldflags '$(LDFLAGS)' -o $(2) ./$(1))
+BUILD = $(GO) build -trimpath -ldflags '$(LDFLAGS)'
 
 build: ## Build the two plugins and the elastic command into bin/
-	$(call binary,plugin/nomad-driver-elastic,bin/plugins/nomad-driver-elastic,0)
-	$(call binary,plugin/nomad-device-elastic,bin/plugins/nomad-device-elastic,$(HAVE_CC))
-	$(call binary,cmd/elastic,bin/elastic,0)
+	CGO_ENABLED=0 $(BUILD) -o bin/plugins/ ./plugin/nomad-driver-elastic
+	CGO_ENABLED=0 $(BUILD) -o bin/ ./cmd/elastic
+ifeq ($(HAVE_CC),1)
+	CGO_ENABLED=1 $(BUILD) -o bin/plugins/ ./plugin/nomad-device-elastic
+else
+	@echo "The device plugin was not built: it needs a C compiler, such as gcc."
+endif
 
 test: ## Get what is missing and run every test
 	$(MAKE) --no-print-directory --jobs 2 python-envs test-unit
@@ -38,7 +45,7 @@ python-envs:
 	scripts/python-env all
 
 test-unit: build ## Run the tests outside e2e/
-	$(GO) test -trimpath $(RACE) $(TESTFLAGS) $$($(GO) list ./... | grep -v '/e2e$$')
+	$(GO) test -trimpath $(RACE) $(TESTFLAGS) $$($(GO) list -e ./... | grep -vE '/($(NOT_UNIT))$$')
 
 test-e2e: ## Run e2e/ on real Nomad and Consul; TESTFLAGS='-run NAME -v' picks tests
 	$(GO) test -trimpath $(RACE) -count 1 -timeout 60m -parallel $(PARALLEL) $(TESTFLAGS) ./e2e

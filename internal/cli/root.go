@@ -19,6 +19,7 @@ func Main() int {
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
+	root.AddCommand(newDevCommand())
 	if err := root.Execute(); err != nil {
 		fmt.Fprintln(os.Stderr, "Error:", err)
 		return 1

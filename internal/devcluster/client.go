@@ -83,8 +83,8 @@ func (c *Client) Start(ctx context.Context) error {
 	}
 	return c.daemon.Await(ctx, "Nomad "+c.Name, func() error {
 		// After a restart the server still lists the node as ready, so ask the client too.
-		if !listening(loopback(c.agent.HTTP)) {
-			return errors.New("it does not listen yet")
+		if err := Listening(loopback(c.agent.HTTP)); err != nil {
+			return err
 		}
 		node, err := ReadyNode(cluster.Nomad, c.Name)
 		if err != nil {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"net/url"
 	"os/exec"
 	"slices"
 	"strings"
@@ -14,6 +13,7 @@ import (
 	nomad "github.com/hashicorp/nomad/api"
 
 	"nomad-driver-elastic/internal/rendezvous"
+	"nomad-driver-elastic/internal/store"
 )
 
 // ParseJob reads a jobspec file with the nomad command, as if it were run in dir. Each variable is "name=value".
@@ -36,20 +36,20 @@ func ParseJob(nomadPath, path, dir string, variables ...string) (*nomad.Job, err
 
 // JobPrefix is where a job's keys are in Consul, under the default prefix. It ends in a slash.
 func JobPrefix(namespace, job string) string {
-	return "elastic/" + url.PathEscape(namespace) + "/" + url.PathEscape(job) + "/"
+	return store.JobID{Namespace: namespace, Job: job}.Dir(store.DefaultPrefix)
 }
 
 // ReadRun returns a job's run record, or an error while it has none.
 func ReadRun(client *consul.Client, namespace, job string) (*rendezvous.Run, error) {
-	pair, _, err := client.KV().Get(JobPrefix(namespace, job)+"run", nil)
+	keys := store.Open(client, store.DefaultPrefix, store.JobID{Namespace: namespace, Job: job})
+	snapshot, _, err := keys.ReadRun(context.Background(), 0)
 	if err != nil {
 		return nil, err
 	}
-	if pair == nil || len(pair.Value) == 0 {
+	if snapshot.Run == nil {
 		return nil, fmt.Errorf("job %q has no run record", job)
 	}
-	var run rendezvous.Run
-	return &run, json.Unmarshal(pair.Value, &run)
+	return snapshot.Run, nil
 }
 
 // stopJobs gives agents a moment to clean up after themselves.

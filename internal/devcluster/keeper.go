@@ -2,6 +2,7 @@ package devcluster
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -108,6 +109,11 @@ func (s keeperSetup) enter() error {
 	}
 	if err := unix.Mount("proc", "/proc", "proc", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, ""); err != nil {
 		return fmt.Errorf("mounting /proc: %w", err)
+	}
+	// The device plugin keeps its inventory here, and each machine has its own.
+	const inventories = "/run/nomad-device-elastic"
+	if err := errors.Join(os.MkdirAll(inventories, 0o755), unix.Mount("tmpfs", inventories, "tmpfs", 0, "mode=755")); err != nil {
+		return fmt.Errorf("mounting %s: %w", inventories, err)
 	}
 	return enterCgroups(s.Cgroups)
 }

@@ -66,10 +66,11 @@ func (b *portBlock) take() int {
 
 func loopback(port int) string { return net.JoinHostPort("127.0.0.1", strconv.Itoa(port)) }
 
-func listening(address string) bool {
+// Listening returns nil if something accepts connections at an address.
+func Listening(address string) error {
 	conn, err := net.Dial("tcp", address)
-	if err == nil {
-		_ = conn.Close()
+	if err != nil {
+		return err
 	}
-	return err == nil
+	return conn.Close()
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/prometheus/procfs"
 
 	"nomad-driver-elastic/internal/toolchain"
+	"nomad-driver-elastic/internal/warm"
 )
 
 // Process is a live process, with its pid as the caller sees it.
@@ -94,9 +95,9 @@ func (c *Cluster) Agents(allocID string) []Process {
 	return slices.DeleteFunc(c.Processes(), func(p Process) bool { return p.AgentOf() != allocID })
 }
 
-// Workers lists an agent's workers.
+// Workers lists an agent's workers, without the interpreters that wait for a generation.
 func Workers(agent int) []Process {
 	return slices.DeleteFunc(Descendants(agent), func(p Process) bool {
-		return p.Parent != agent || p.Getenv("ELASTIC_RANK") == ""
+		return p.Parent != agent || p.Getenv("ELASTIC_LOCAL_RANK") == "" || warm.Waiting(p.Pid)
 	})
 }

@@ -1,0 +1,14 @@
+// Command elastic shows, scales and debugs elastic jobs, and runs a local cluster.
+package main
+
+import (
+	"os"
+
+	"nomad-driver-elastic/internal/cli"
+	"nomad-driver-elastic/internal/devcluster"
+)
+
+func main() {
+	devcluster.Init()
+	os.Exit(cli.Main())
+}
