@@ -26,14 +26,14 @@ os.environ["SET_BY_HEAVY"] = "yes"
 `
 
 const portrait = `
-import heavy, json, os, signal, sys, threading
+import heavy, json, os, signal, subprocess, sys, threading
 main = sys.modules["__main__"]
 print(json.dumps({
     "name": __name__, "file": globals().get("__file__"), "package": __package__, "loader": type(__loader__).__name__,
     "spec": __spec__ and __spec__.name, "globals": sorted(vars(main)), "argv": sys.argv, "path": sys.path,
     "orig_argv": getattr(sys, "orig_argv", None), "flags": str(sys.flags), "cwd": os.getcwd(), "stdin": sys.stdin.read(),
     "environ": dict(os.environ), "getitem": type(os.environ).__getitem__.__qualname__,
-    "c_environ": os.popen("echo $RANK $PYTHONPATH").read(), "descriptors": sorted(os.listdir("/proc/self/fd")),
+    "c_environ": subprocess.getoutput("echo $RANK $PYTHONPATH"), "descriptors": [os.path.realpath(f"/proc/self/fd/{n}").split("/")[-1].split(":")[0] for n in range(8)],
     "handlers": [str(signal.getsignal(s)) for s in range(1, 32)], "blocked": list(signal.pthread_sigmask(signal.SIG_BLOCK, [])),
     "threads": threading.active_count(), "leader": os.getpgid(0) == os.getpid(), "comm": open("/proc/self/comm").read(),
     "sitecustomize": getattr(sys.modules.get("sitecustomize"), "__file__", None), "caller": sys._getframe().f_back is None,
