@@ -51,7 +51,9 @@ func (d *driver) runCheck(ctx context.Context, args *pb.ExecArgs) (*pb.ExecReply
 	}
 	// A command that has ended already takes no input, and its result still comes.
 	_ = session.Send(taskexec.Input{CloseStdin: true})
-	keep := func(kept, more []byte) []byte { return append(kept, more[:min(len(more), maxCheckOutput-len(kept))]...) }
+	keep := func(kept, more []byte) []byte {
+		return append(kept, more[:min(len(more), maxCheckOutput-len(kept))]...)
+	}
 	reply := &pb.ExecReply{}
 	exit, err := session.Receive(func(stdout, stderr []byte) error {
 		reply.Stdout, reply.Stderr = keep(reply.Stdout, stdout), keep(reply.Stderr, stderr)

@@ -104,8 +104,8 @@ func (a *agent) start(input io.Reader) (err error) {
 		return fmt.Errorf("the agent is started by the driver, with its spec on standard input: %w", err)
 	}
 	spec := &a.spec
-	stdout, errOut := openFIFO(spec.StdoutPath)
-	stderr, errErr := openFIFO(spec.StderrPath)
+	stdout, errOut := openFIFO(spec.Sandbox.AllocDir, spec.StdoutPath)
+	stderr, errErr := openFIFO(spec.Sandbox.AllocDir, spec.StderrPath)
 	if err := errors.Join(errOut, errErr); err != nil {
 		return err
 	}
@@ -175,18 +175,4 @@ func (a *agent) release() {
 			a.events.add("Cleaning up after the task: " + err.Error())
 		}
 	}
-}
-
-// openFIFO opens one of Nomad's log pipes. Opened for reading too, it neither waits for Nomad's
-// log collector nor breaks when that restarts.
-func openFIFO(path string) (*os.File, error) {
-	// The pipes lie in a directory that the allocation's tasks can write to.
-	file, err := os.OpenFile(path, os.O_RDWR|syscall.O_NOFOLLOW|syscall.O_NONBLOCK|syscall.O_NOCTTY, 0)
-	if err != nil {
-		return nil, err
-	}
-	if info, err := file.Stat(); err != nil || (info.Mode()&os.ModeNamedPipe == 0 && path != os.DevNull) {
-		return nil, errors.Join(fmt.Errorf("%s is not Nomad's log pipe", path), file.Close())
-	}
-	return file, nil
 }

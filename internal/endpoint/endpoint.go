@@ -88,6 +88,9 @@ func (s Settings) token(block string) (string, error) {
 	return strings.TrimSpace(string(content)), nil
 }
 
+// ErrRefused marks a refusal that came in the guise of another error.
+var ErrRefused = errors.New("permission denied")
+
 // Refused reports whether Consul or Nomad turned a request down for its token.
 func Refused(err error) bool {
 	if err == nil {
@@ -95,7 +98,7 @@ func Refused(err error) bool {
 	}
 	var fromConsul consul.StatusError
 	var fromNomad nomad.UnexpectedResponseError
-	if (errors.As(err, &fromConsul) && fromConsul.Code == http.StatusForbidden) ||
+	if errors.Is(err, ErrRefused) || (errors.As(err, &fromConsul) && fromConsul.Code == http.StatusForbidden) ||
 		(errors.As(err, &fromNomad) && fromNomad.StatusCode() == http.StatusForbidden) {
 		return true
 	}

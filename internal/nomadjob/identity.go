@@ -30,6 +30,10 @@ type Identity struct {
 // Identify reads the job as an allocation has it.
 func Identify(ctx context.Context, client *nomad.Client, namespace, allocID string) (Identity, error) {
 	alloc, _, err := client.Allocations().Info(allocID, options(ctx, namespace))
+	if err != nil && strings.Contains(err.Error(), "Unknown allocation") {
+		// That is how Nomad answers a token that may not read the allocation.
+		err = fmt.Errorf("%w: %w", endpoint.ErrRefused, err)
+	}
 	if err != nil {
 		return Identity{}, explain(err, namespace)
 	}

@@ -1,11 +1,9 @@
 package nomadjob
 
 import (
+	"cmp"
 	"context"
-	"fmt"
-	"maps"
 	"slices"
-	"strings"
 	"time"
 
 	nomad "github.com/hashicorp/nomad/api"
@@ -63,12 +61,12 @@ func read(ctx context.Context, client *nomad.Client, namespace, jobID string) (*
 	if err != nil {
 		return nil, indexes{}, explain(err, namespace)
 	}
-	view := &rendezvous.Job{Ref: ref(job), Slots: Slots(job), Blocked: blocked(job, evals)}
+	view := &rendezvous.Job{Ref: ref(job), Slots: Slots(job), Blocked: cmp.Or(blocked(job, evals), drained(job, allocs))}
 	view.Scheduling = slices.ContainsFunc(evals, func(eval *nomad.Evaluation) bool {
 		return eval.Status == nomad.EvalStatusPending && (eval.TriggeredBy == "job-register" || eval.TriggeredBy == "job-scaling")
 	})
 	for _, alloc := range allocs {
-		if alloc.ClientStatus != nomad.AllocClientStatusPending && alloc.ClientStatus != nomad.AllocClientStatusRunning {
+		if !active(alloc) {
 			continue
 		}
 		entry := rendezvous.Alloc{ID: alloc.ID, Group: alloc.TaskGroup, Outgoing: alloc.DesiredStatus != nomad.AllocDesiredStatusRun}
@@ -78,6 +76,10 @@ func read(ctx context.Context, client *nomad.Client, namespace, jobID string) (*
 		view.Allocs = append(view.Allocs, entry)
 	}
 	return view, indexes{jobMeta.LastIndex, evalMeta.LastIndex, allocMeta.LastIndex}, nil
+}
+
+func active(alloc *nomad.AllocationListStub) bool {
+	return alloc.ClientStatus == nomad.AllocClientStatusPending || alloc.ClientStatus == nomad.AllocClientStatusRunning
 }
 
 // awaitChange returns when any of the three changes, or on an error, which the next read reports.
@@ -93,69 +95,4 @@ func awaitChange(ctx context.Context, client *nomad.Client, namespace, jobID str
 	go func() { defer cancel(); _, _, _ = client.Jobs().Evaluations(jobID, after(seen[1])) }()
 	go func() { defer cancel(); _, _, _ = client.Jobs().Allocations(jobID, false, after(seen[2])) }()
 	<-ctx.Done()
-}
-
-// blocked says which allocations Nomad cannot place, and why.
-func blocked(job *nomad.Job, evals []*nomad.Evaluation) string {
-	var latest *nomad.Evaluation
-	isBlocked := false
-	for _, eval := range evals {
-		isBlocked = isBlocked || eval.Status == nomad.EvalStatusBlocked
-		if len(eval.FailedTGAllocs) > 0 && (latest == nil || eval.ModifyIndex > latest.ModifyIndex) {
-			latest = eval
-		}
-	}
-	if !isBlocked || latest == nil {
-		return ""
-	}
-	total := 0
-	var reasons []string
-	for _, group := range job.TaskGroups {
-		if metric := latest.FailedTGAllocs[value(group.Name)]; metric != nil {
-			total += metric.CoalescedFailures + 1
-			reasons = append(reasons, obstacles(group, metric)...)
-		}
-	}
-	slices.Sort(reasons)
-	why := strings.Join(slices.Compact(reasons), ", ")
-	switch total {
-	case 0:
-		return ""
-	case 1:
-		return "1 allocation is blocked: " + why
-	}
-	return fmt.Sprintf("%d allocations are blocked: %s", total, why)
-}
-
-func obstacles(group *nomad.TaskGroup, metric *nomad.AllocationMetric) []string {
-	var devices []string
-	for _, task := range group.Tasks {
-		for _, device := range value(task.Resources).Devices {
-			devices = append(devices, device.Name)
-		}
-	}
-	name := func(obstacle string) string {
-		if strings.Contains(obstacle, "devices") && len(devices) > 0 {
-			return strings.Join(devices, " or ")
-		}
-		return obstacle
-	}
-	var reasons []string
-	for dimension := range maps.Keys(metric.DimensionExhausted) {
-		reasons = append(reasons, "out of "+name(dimension))
-	}
-	if len(reasons) > 0 {
-		return reasons
-	}
-	for constraint := range maps.Keys(metric.ConstraintFiltered) {
-		if device := name(constraint); device != constraint {
-			reasons = append(reasons, "no node has enough "+device)
-		} else {
-			reasons = append(reasons, "nodes ruled out by "+constraint)
-		}
-	}
-	if len(reasons) == 0 {
-		return []string{"no node is eligible"}
-	}
-	return reasons
 }

@@ -1,0 +1,93 @@
+package e2e
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"syscall"
+	"testing"
+
+	consul "github.com/hashicorp/consul/api"
+
+	"nomad-driver-elastic/internal/devcluster"
+	"nomad-driver-elastic/internal/rendezvous"
+	"nomad-driver-elastic/internal/store"
+)
+
+// documentedPolicy returns the block of docs/plugin.md whose first line is a comment with this title.
+func documentedPolicy(t *testing.T, title string) string {
+	t.Helper()
+	page, err := os.ReadFile(filepath.Join(repo, "docs", "plugin.md"))
+	must(t, err)
+	block := regexp.MustCompile("(?s)```hcl\n# " + title + "\n(.*?)```").FindSubmatch(page)
+	if block == nil {
+		t.Fatalf("docs/plugin.md has no block titled %q", title)
+	}
+	return string(block[1])
+}
+
+func TestDocumentedPoliciesSufficeUnderACLsAndTLS(t *testing.T) {
+	t.Parallel()
+	policies := devcluster.Policies{Consul: documentedPolicy(t, "Consul policy"), Nomad: documentedPolicy(t, "Nomad policy")}
+	if hinted := store.Policy(store.DefaultPrefix); strings.Join(strings.Fields(policies.Consul), " ") != hinted {
+		t.Errorf("errors name the policy %s, and the docs %s", hinted, policies.Consul)
+	}
+	c := privateCluster(t, devcluster.Options{Clients: 2, Secure: &policies})
+	j := c.run(spec{Count: 2, Config: `np = "1:3"`, Script: `env >> "$SHARED/env"; ` + untilDone})
+	j.waitGeneration(0, 2)
+	j.scale(3)
+	g := j.waitGeneration(1, 3)
+	j.waitMembersHeld(3)
+
+	run, err := j.record()
+	must(t, err)
+	j.signalMember(g.Seats[g.NodeRank(run.Coordinator.Member)].Alloc, syscall.SIGKILL)
+	j.waitGeneration(g.Number, 2)
+	j.waitMembersHeld(2)
+	j.finish()
+	j.waitRun("success", func(run *rendezvous.Run) bool { return run.Phase == rendezvous.Succeeded })
+	j.waitEnded(3)
+	eventually(t, "the sessions and services to go", func() error {
+		sessions, _, err := c.Consul.Session().List(nil)
+		must(t, err)
+		services, _, err := c.Consul.Catalog().Service("elastic-"+j.ID, "", nil)
+		must(t, err)
+		if len(sessions)+len(services) > 0 {
+			return fmt.Errorf("%d sessions, %d services", len(sessions), len(services))
+		}
+		return nil
+	})
+	if events := j.events(); strings.Contains(events, "refused") {
+		t.Errorf("something was refused:\n%s", events)
+	}
+	env := strings.Join(j.lines("env"), "\n")
+	if strings.Contains(env, c.Credentials.ConsulDriverToken) || strings.Contains(env, c.Credentials.NomadDriverToken) {
+		t.Error("a worker can see the driver's token")
+	}
+
+	t.Log("each Consul rule is needed, and the refusal names the policy")
+	token, _, err := c.Consul.ACL().TokenReadSelf(&consul.QueryOptions{Token: c.Credentials.ConsulDriverToken})
+	must(t, err)
+	policy, _, err := c.Consul.ACL().PolicyRead(token.Policies[0].ID, nil)
+	must(t, err)
+	for rule := range strings.Lines(policies.Consul) {
+		policy.Rules = strings.Replace(policies.Consul, rule, strings.Replace(rule, `"write"`, `"read"`, 1), 1)
+		_, _, err = c.Consul.ACL().PolicyUpdate(policy, nil)
+		must(t, err)
+		refused := c.run(spec{Script: "true"})
+		refused.waitFailed(1)
+		refused.waitEvent("the Consul token was refused", strings.TrimSpace(rule))
+	}
+}
+
+func TestRefusedNomadTokenNamesThePolicy(t *testing.T) {
+	t.Parallel()
+	c := privateCluster(t, devcluster.Options{Secure: &devcluster.Policies{
+		Consul: documentedPolicy(t, "Consul policy"), Nomad: `node { policy = "read" }`,
+	}})
+	j := c.run(spec{Script: "true"})
+	j.waitFailed(1)
+	j.waitEvent("the Nomad token was refused", `capabilities = ["read-job"]`)
+}

@@ -1,0 +1,35 @@
+package agent
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"syscall"
+)
+
+// openFIFO opens one of Nomad's log pipes. Opened for reading too, it neither waits for Nomad's
+// log collector nor breaks when that restarts.
+func openFIFO(allocDir, path string) (*os.File, error) {
+	if path == os.DevNull {
+		return os.OpenFile(path, os.O_WRONLY, 0)
+	}
+	// The allocation's tasks can put links on the way, which must not lead out of its directory.
+	root, err := os.OpenRoot(allocDir)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = root.Close() }()
+	inside, err := filepath.Rel(allocDir, path)
+	if err != nil {
+		return nil, err
+	}
+	file, err := root.OpenFile(inside, os.O_RDWR|syscall.O_NONBLOCK|syscall.O_NOCTTY, 0)
+	if err != nil {
+		return nil, fmt.Errorf("opening Nomad's log pipe: %w", err)
+	}
+	if info, err := file.Stat(); err != nil || info.Mode()&os.ModeNamedPipe == 0 {
+		return nil, errors.Join(fmt.Errorf("%s is not Nomad's log pipe", path), file.Close())
+	}
+	return file, nil
+}
