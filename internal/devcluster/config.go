@@ -65,7 +65,9 @@ func AgentCommand(program, dir string, config Config, extra string) (Command, er
 	if config.template() == consulTemplate {
 		flag = "-config-dir="
 	}
-	return Command{Argv: []string{program, "agent", flag + configDir}, Env: neutralEnviron(), Log: filepath.Join(dir, "agent.log")}, err
+	// A plugin that is killed leaves its socket behind.
+	env := append(neutralEnviron(), "PLUGIN_UNIX_SOCKET_DIR="+dir)
+	return Command{Argv: []string{program, "agent", flag + configDir}, Env: env, Log: filepath.Join(dir, "agent.log")}, err
 }
 
 // neutralEnviron is this process's environment without what points at another cluster.
