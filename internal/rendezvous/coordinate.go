@@ -3,6 +3,7 @@ package rendezvous
 import (
 	"cmp"
 	"reflect"
+	"slices"
 	"time"
 )
 
@@ -11,6 +12,8 @@ const (
 	// write wakes every member.
 	waitWorthSaying = 500 * time.Millisecond
 	sayAgainAfter   = time.Second
+	// recallTime is how long members get to put back a later record than an unconfirmed one.
+	recallTime = 2 * time.Second
 )
 
 // desk is the coordinator's memory. Losing it restarts the timers and does no other harm.
@@ -83,12 +86,35 @@ func (c *council) openDesk() {
 	}
 }
 
+// confirmed reports whether every member in reach has had the chance to contradict the record.
+func (c *council) confirmed() bool {
+	if c.run.Unconfirmed && (c.allAgree() || c.reached(c.desk.since.Add(recallTime))) {
+		c.next.Unconfirmed = false
+	}
+	return !c.next.Unconfirmed
+}
+
+// allAgree spares a job's very first run the wait: every allocation is there, and has taken it up.
+func (c *council) allAgree() bool {
+	if c.run.Generation.Number > 0 || c.job == nil {
+		return false
+	}
+	agreed := map[string]bool{}
+	for _, p := range c.peers {
+		agreed[p.Alloc] = agreed[p.Alloc] || c.ready(p)
+	}
+	return !slices.ContainsFunc(c.job.Allocs, func(alloc Alloc) bool { return !agreed[alloc.ID] })
+}
+
 func (c *council) decide() {
+	if !c.confirmed() {
+		return
+	}
 	if c.allFinished() {
 		c.end(Succeeded, "every worker of generation "+number(c.run.Generation.Number)+" exited 0")
 		return
 	}
-	if job, ok := c.successor(); ok {
+	if job, ok := c.successor(func(p *peer) bool { return !p.lost && (p.Member == nil || !p.Leaving) }); ok {
 		c.next = *c.newRun(job)
 		return
 	}
@@ -110,16 +136,15 @@ func (c *council) decide() {
 }
 
 // successor returns the job that should get a new run in place of this one: a later registration,
-// or a later version once nobody is left who could carry this run on.
-func (c *council) successor() (JobRef, bool) {
+// or a later version once nobody stays who could carry this run on.
+func (c *council) successor(stays func(*peer) bool) (JobRef, bool) {
 	var successor JobRef
 	found, carriedOn := false, false
 	for _, p := range c.peers {
 		switch {
-		case p.lost || (p.Member != nil && p.Leaving):
 		case c.carries(p):
-			carriedOn = true
-		case !p.Held:
+			carriedOn = carriedOn || stays(p)
+		case !p.Held || p.lost || p.Leaving:
 		case p.Job.CreateIndex > c.run.Job.CreateIndex:
 			return p.Job, true
 		case p.Job.CreateIndex != c.run.Job.CreateIndex || p.Job.Version > c.run.Job.Version:

@@ -7,7 +7,12 @@ import "fmt"
 func (t *turn) tendRecord() {
 	coordinating := t.known != nil && t.known.Coordinator.Member == t.self.ID
 	t.do.Coordinate = coordinating
-	if t.known != nil && !coordinating && !t.known.Phase.Over() {
+	switch {
+	case t.known == nil || t.known.Phase.Over():
+	case coordinating:
+		// Until it can take the roll, it keeps its links and what they have found out.
+		t.do.Listen = t.listening
+	default:
 		t.do.Listen = []Contact{t.known.Coordinator}
 	}
 	if t.blind != "" {
@@ -20,6 +25,7 @@ func (t *turn) tendRecord() {
 		t.claim(t.newRun(t.self.Job))
 	case run != t.Store.Run:
 		restored := *run
+		restored.Unconfirmed = true
 		if restored.Phase == Forming {
 			restored.Skip++
 		}
@@ -65,5 +71,6 @@ func (t *turn) newRun(job JobRef) *Run {
 		run.Previous = &Ending{t.known.ID, t.known.Phase, t.known.Result}
 		run.Roll = t.known.Roll
 	}
+	run.Unconfirmed = t.known == nil
 	return run
 }

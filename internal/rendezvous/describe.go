@@ -16,6 +16,7 @@ type told struct {
 	blind      bool
 	blindFault bool
 	leave      bool
+	stale      generationID
 	complaints []string
 }
 
@@ -29,6 +30,10 @@ func (t *turn) describe() {
 		if allowed := t.LeaveBy.Sub(t.now).Round(100 * time.Millisecond); t.Workers.Running && allowed < t.self.Policy.StopGrace {
 			t.announce("kill_timeout cuts stop_grace = %s short, to %s; raise it, and the client's max_kill_timeout", t.self.Policy.StopGrace, allowed)
 		}
+	}
+	if t.do.Stop != nil && t.leftBehind() && t.told.stale != t.started {
+		t.told.stale = t.started
+		t.announce("The run went on without this member, so its workers of generation %d are killed", t.started.number)
 	}
 	if !t.belongs() || t.leaving() {
 		return

@@ -17,6 +17,15 @@ func (t *turn) current() bool {
 	return t.known != nil && t.nodeRank >= 0 && t.started == t.known.generationID()
 }
 
+// leftBehind reports whether the run went on without the member's workers.
+func (t *turn) leftBehind() bool {
+	if !t.current() {
+		// A leaver's workers are left to finish only if no generation of their own run followed.
+		return !t.leaving() || t.started.run == t.known.ID
+	}
+	return t.known.Incident != nil && slices.Contains(t.known.Incident.Lost, t.self.ID)
+}
+
 // steerWorkers starts and stops the member's own workers to match the known record.
 func (t *turn) steerWorkers() {
 	if t.leaving() && t.leaveSeen.IsZero() {
@@ -43,11 +52,11 @@ func (t *turn) stopOrder() *Stop {
 	policy, run := &t.self.Policy, t.known
 	stop := Stop{Grace: policy.StopGrace}
 	switch {
-	case !t.current() && t.leaving():
-		// The job was run again while this member was still checkpointing.
-	case !t.current(), run.Incident != nil && slices.Contains(run.Incident.Lost, t.self.ID):
-		// The run went on without these workers. Given time, they could overwrite a newer checkpoint.
+	case t.leftBehind():
+		// Given time, these workers could overwrite a newer checkpoint.
 		stop.Grace = 0
+	case !t.current():
+		// The job was run again while this member was still checkpointing.
 	case run.Phase == Running:
 		if !t.leaving() || !t.reached(t.leaveSeen.Add(min(leaveNotice, t.LeaveBy.Sub(t.leaveSeen)/4))) {
 			return nil

@@ -39,7 +39,26 @@ func (c *council) reform() {
 		c.waitFor("members that Nomad is still starting", false)
 		return
 	}
-	c.form(plan.members)
+	if !c.handOver() {
+		c.form(plan.members)
+	}
+}
+
+// handOver keeps a job that was run again from carrying on this run, whose members may be dead
+// with nobody yet the wiser. It reports true if it opened a new run, or has to wait to find out.
+func (c *council) handOver() bool {
+	heard := func(p *peer) bool { return c.usable(p) && (p.id == c.self.ID || c.Links[p.id].Heard) }
+	if _, likely := c.successor(heard); !likely {
+		return false
+	}
+	if !c.reached(c.desk.since.Add(c.self.Policy.Lease)) {
+		return true
+	}
+	job, certain := c.successor(c.usable)
+	if certain {
+		c.next = *c.newRun(job)
+	}
+	return certain
 }
 
 // dropUnreachable gives up on members that are alive but cannot reach Consul to hear the order

@@ -99,10 +99,12 @@ func (c *council) examine(p *peer, link Link, doubt suspicion) suspicion {
 	if p.Member != nil {
 		lease = p.Policy.Lease
 	}
-	switch {
-	case doubt.since.IsZero():
+	if doubt.since.IsZero() {
 		doubt = suspicion{since: c.now, index: p.Index}
-	case p.Held && p.Index != doubt.index && !doubt.excused:
+	}
+	// An answer that came before this desk was opened will not be given again.
+	answered := p.Held && p.Answered == c.run.Roll && slices.Contains(c.run.Doubted, p.id)
+	if !doubt.excused && (answered || (p.Held && p.Index != doubt.index)) {
 		doubt = suspicion{since: c.now, excused: true}
 	}
 	if doubt.excused {

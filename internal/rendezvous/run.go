@@ -41,7 +41,11 @@ type Run struct {
 	Doubted []string `json:"doubted,omitempty"`
 	Roll    uint64   `json:"roll,omitempty"`
 	// Skip is how many generation numbers to leave out, as a lost record may have used them.
-	Skip   uint64 `json:"skip,omitempty"`
+	Skip uint64 `json:"skip,omitempty"`
+	// Unconfirmed marks a record that was written where Consul had none, or an older one. Some
+	// member may remember a later one.
+	Unconfirmed bool `json:"unconfirmed,omitempty"`
+
 	Streak Streak `json:"streak,omitzero"`
 	Bans   []Ban  `json:"bans,omitempty"`
 

@@ -82,6 +82,9 @@ func (c *council) hung() bool {
 
 // considerResize stops a healthy generation only when a different one can form at once.
 func (c *council) considerResize() {
+	if c.policy.Tolerance == TolerateNothing {
+		return
+	}
 	if slices.ContainsFunc(c.seated, func(p *peer) bool { return p.finished || !p.Held }) {
 		// The run is about to end, or a member could not hear the order to stop.
 		return

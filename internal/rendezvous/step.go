@@ -24,6 +24,8 @@ type State struct {
 	stopSeen  time.Time
 	leaveSeen time.Time
 	answered  uint64
+	// listening is the last Actions.Listen.
+	listening []Contact
 
 	// blindSince is when Consul's record became unusable, and zero while it is usable.
 	blindSince time.Time
@@ -69,6 +71,7 @@ func Step(s State, seen Observed, now time.Time) (State, Actions) {
 		t.tendRecord()
 	}
 	t.describe()
+	t.listening = t.do.Listen
 	return t.State, t.do
 }
 

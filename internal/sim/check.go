@@ -136,6 +136,24 @@ func (w *World) checkLosses(g *gang, before, run *rendezvous.Run) {
 	}
 }
 
+// expectLoss demands that a member that falls silent now is given up within the lease, if nothing
+// else is the matter.
+func (w *World) expectLoss(victim *agent) {
+	g, began := w.truth.latest, w.now
+	others := slices.DeleteFunc(w.live(), func(a *agent) bool { return a == victim })
+	troubled := func(a *agent) bool { return a.ailments != 0 || a.outgoing || a.offlineSince(began-catchUp) }
+	if !g.training() || !victim.crew.running() || len(others) == 0 || slices.ContainsFunc(w.live(), troubled) ||
+		w.Firewall != NoFirewall || began-w.truth.lastTrouble < catchUp {
+		return
+	}
+	changes := w.truth.troubles + 1
+	w.after(victim.self.Policy.Lease, func() {
+		if w.truth.troubles == changes && !g.over && !g.ending && !slices.ContainsFunc(others, troubled) {
+			w.fail("guarantee 4: %s has been silent for a lease, and generation %d goes on", victim.self.ID, g.generation.Number)
+		}
+	})
+}
+
 // mayFail reports whether the truth holds a reason for the run to fail.
 func (w *World) mayFail(r *runTruth, run *rendezvous.Run) bool {
 	policy := w.nomad.job.Groups[0].Policy
@@ -324,6 +342,10 @@ func (w *World) recovered() bool {
 	}
 	if run == nil || run.Phase != rendezvous.Running || run.ID != g.run || !g.training() {
 		return false
+	}
+	if w.nomad.job.Groups[0].Policy.Tolerance == rendezvous.TolerateNothing {
+		// Such a run keeps the size that it began with.
+		return true
 	}
 	for _, role := range run.Roles {
 		seated, welcome := 0, 0

@@ -160,6 +160,9 @@ func (a *agent) watchSession() {
 
 func (a *agent) expire() {
 	a.w.note("%s's session ends", a.self.ID)
+	if !a.gone && !a.frozen {
+		a.w.noteTrouble()
+	}
 	a.w.store.Expire(a.self.ID)
 	a.w.stored()
 	a.keyLost(a.latency())

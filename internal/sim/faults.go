@@ -44,6 +44,9 @@ func (w *World) Member(id string) (Member, error) {
 
 // Ail sets what is wrong with the member's machine. Zero heals it.
 func (m Member) Ail(ailments Ailment) {
+	if ailments&(Frozen|AgentFrozen) != 0 || ailments == NoConsul|NoPeers {
+		m.a.w.expectLoss(m.a)
+	}
 	m.a.ailments = ailments
 	m.a.task.frozenIf(m.a.has(Frozen | AgentFrozen))
 	m.a.w.conditionsChanged()
@@ -78,6 +81,7 @@ func (m Member) Show(change func(*rendezvous.Workers)) {
 // Kill is kill -9 of the agent. Its driver then withdraws it from Consul, if it can.
 func (m Member) Kill() {
 	a := m.a
+	a.w.expectLoss(a)
 	a.end(137)
 	a.w.after(a.w.between(50*ms, 5*time.Second), func() {
 		if a.online() {
@@ -89,6 +93,7 @@ func (m Member) Kill() {
 
 // PowerOff ends the member's machine without a word to anyone.
 func (m Member) PowerOff() {
+	m.a.w.expectLoss(m.a)
 	m.a.dead = true
 	m.a.end(137)
 }

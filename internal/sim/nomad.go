@@ -198,7 +198,12 @@ func (w *World) stopAlloc(al *alloc) {
 			w.note("%s is asked to leave", a.self.ID)
 			a.seen.LeaveBy = a.clock().Add(killTimeout)
 			a.step()
-			a.after(killTimeout, func() { w.fail("%s outlasted kill_timeout", a.self.ID) })
+			asked := w.now
+			a.after(killTimeout, func() {
+				if !a.unreachableSince(asked) {
+					w.fail("guarantee 10: %s outlasted kill_timeout", a.self.ID)
+				}
+			})
 		})
 	}
 }

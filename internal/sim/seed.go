@@ -186,7 +186,9 @@ func (w *World) storm() (strikes int) {
 
 // calm demands that the job recovers, ends for all, stays ended, and can be run again.
 func (w *World) calm() {
-	w.Wait(time.Minute + catchUp)
+	if w.Wait(time.Minute + catchUp); w.err != nil {
+		return
+	}
 	w.tell("> the faults are over")
 	w.demand("recover", w.recovered)
 	if w.nomad.job.Service {

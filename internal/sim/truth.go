@@ -17,6 +17,9 @@ type truth struct {
 	runs   map[string]*runTruth
 	// latest is the last generation to form.
 	latest *gang
+	// troubles counts the times that a fault began or ended, or an agent came or went.
+	troubles    int
+	lastTrouble time.Duration
 	// sizes holds what each role's jobspec or count ever asked for, and edits what an operator did.
 	sizes map[string][]rendezvous.NP
 	edits []rendezvous.NP
@@ -96,8 +99,14 @@ func (w *World) noteReachability() {
 	}
 }
 
+func (w *World) noteTrouble() {
+	w.truth.troubles++
+	w.truth.lastTrouble = w.now
+}
+
 func (w *World) forget() {
 	w.truth.forgotten = w.truth.record != nil
+	w.noteTrouble()
 	w.watchWitnesses()
 }
 

@@ -84,7 +84,7 @@ func (g *gang) finish() {
 	for _, c := range g.crews {
 		if !c.agent.self.Auxiliary {
 			c.after(c.w.between(10*ms, 2*time.Second), func() {
-				if c.succeeded = !c.told && !c.hung && c.agent.seen.Workers.Failure == nil; c.succeeded {
+				if c.succeeded = c.healthy(); c.succeeded {
 					c.end()
 				}
 			})
@@ -106,7 +106,7 @@ func (c *crew) crash(code int) {
 }
 
 func (c *crew) losePeer() {
-	if !c.told && c.exitCode == 0 && !c.hung && c.agent.seen.Workers.Failure == nil {
+	if c.healthy() {
 		failure := c.failure()
 		failure.ExitCode, failure.Summary, failure.Symptom = 1, "Connection closed by peer", true
 		c.fail(failure)

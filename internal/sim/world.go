@@ -100,6 +100,7 @@ func (w *World) note(format string, args ...any) {
 // conditionsChanged lets everyone find out, in their own time, about a fault or its end.
 func (w *World) conditionsChanged() {
 	w.agents = slices.DeleteFunc(w.agents, func(a *agent) bool { return a.gone && w.store.Session(a.self.ID) == 0 })
+	w.noteTrouble()
 	w.noteReachability()
 	for _, a := range w.agents {
 		a.watchSession()
