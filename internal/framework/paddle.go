@@ -68,8 +68,12 @@ func paddleIPv6Error(address string) error {
 
 func preparePaddle(t Task, localRank int, env environment) {
 	// As Paddle's launcher does: its workers meet over HTTP, which a proxy would break.
-	delete(env, "http_proxy")
-	delete(env, "https_proxy")
+	for _, name := range []string{"http_proxy", "https_proxy"} {
+		if proxy, set := env[name]; set {
+			env[name+"_original"] = proxy
+			delete(env, name)
+		}
+	}
 	env["PADDLE_LOG_DIR"] = t.LogDir
 	preferInterface(t, env)
 	selectPaddleDevices(t, localRank, env)
