@@ -9,6 +9,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"nomad-driver-elastic/internal/printable"
 	"nomad-driver-elastic/internal/protocol/pb"
 	"nomad-driver-elastic/internal/taskexec"
 )
@@ -75,7 +76,12 @@ func (d *driver) ExecTaskStreaming(stream pb.Driver_ExecTaskStreamingServer) err
 	}
 	session, err := d.startCommand(stream.Context(), setup.GetTaskId(), taskexec.Request{Argv: setup.GetCommand(), TTY: setup.GetTty()})
 	if err != nil {
-		return err
+		// Nomad would show an error as "unexpected EOF", so answer as a shell does.
+		const cannotRun = 127
+		if err := stream.Send(&pb.ExecOutput{Stderr: chunk([]byte(printable.Line(err.Error()) + "\r\n"))}); err != nil {
+			return err
+		}
+		return stream.Send(&pb.ExecOutput{Exited: true, Result: &pb.ExitResult{ExitCode: cannotRun}})
 	}
 	go forwardInput(stream, session)
 

@@ -23,6 +23,13 @@ const (
 func taskNetwork(task *pb.TaskConfig, readFile func(string) ([]byte, error)) (network sandbox.Network, err error) {
 	isolation, dns := task.GetNetworkIsolationSpec(), task.GetDns()
 	network.Namespace = isolation.GetPath()
+	// Workers tell each other the port that they listen on, so it must be the same outside.
+	if network.Namespace != "" && !slices.ContainsFunc(task.GetResources().GetPorts(), func(port *pb.PortMapping) bool {
+		return port.GetTo() <= 0 || port.GetTo() == port.GetValue()
+	}) {
+		return network, errors.New(`peers cannot reach a member in a bridge network without mapped ports; ` +
+			`give the network one port block for each worker and one more, without "to"`)
+	}
 	if hosts := isolation.GetHosts(); hosts.GetHostname() != "" && hosts.GetAddress() != "" {
 		if err := checkWords("hostname", hosts.GetHostname(), hosts.GetAddress()); err != nil {
 			return network, err

@@ -26,15 +26,17 @@ func TestBidirectionalMountsAreRefused(t *testing.T) {
 
 func TestTaskResolver(t *testing.T) {
 	const stub, plain = "# managed\nnameserver 127.0.0.53\nsearch lab\n", "nameserver 192.0.2.9\nsearch lab\n"
-	bridge := &pb.NetIsolation{Path: "/run/netns/alloc"}
+	bridged := &pb.TaskConfig{
+		NetworkIsolationSpec: &pb.NetIsolation{Path: "/run/netns/alloc"}, Resources: &pb.Resources{Ports: []*pb.PortMapping{{Value: 20000}}},
+	}
 	for name, c := range map[string]struct {
 		host string
 		task *pb.TaskConfig
 		want string
 	}{
 		"the host's network":   {stub, &pb.TaskConfig{}, ""},
-		"a reachable server":   {plain, &pb.TaskConfig{NetworkIsolationSpec: bridge}, ""},
-		"a stub out of reach":  {stub, &pb.TaskConfig{NetworkIsolationSpec: bridge}, "nameserver 192.0.2.1\nsearch lab\n"},
+		"a reachable server":   {plain, bridged, ""},
+		"a stub out of reach":  {stub, bridged, "nameserver 192.0.2.1\nsearch lab\n"},
 		"a partial dns block":  {plain, &pb.TaskConfig{Dns: &pb.Dns{Options: []string{"ndots:2"}}}, plain + "options ndots:2\n"},
 		"a line break in text": {plain, &pb.TaskConfig{Dns: &pb.Dns{Searches: []string{"a\nb"}}}, `network dns "a\nb": must be one word`},
 	} {

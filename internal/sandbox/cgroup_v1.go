@@ -26,7 +26,8 @@ func (c cgroupV1) dir(controller string) string { return c.spec.Cgroups.Controll
 
 func (c cgroupV1) create() error {
 	for controller, dir := range c.spec.Cgroups.Controllers {
-		if dir == c.spec.Cgroups.Borrowed {
+		// Nomad keeps up its shared cpuset, but leaves that of reserved cores empty.
+		if dir == c.spec.Cgroups.Borrowed && c.spec.Limits.Cores == "" {
 			continue
 		}
 		if err := makeCgroup(dir); err != nil {
