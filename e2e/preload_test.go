@@ -1,0 +1,130 @@
+package e2e
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"nomad-driver-elastic/internal/devcluster"
+	"nomad-driver-elastic/internal/warm"
+)
+
+// Each worker notes whether the framework was imported before its first line, and what the world adds up to.
+const warmTorch = `
+import os, sys, time
+preloaded = "torch" in sys.modules
+import torch, torch.distributed as dist
+if __name__ == "__main__":
+    dist.init_process_group("gloo")
+    model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(1, 1))
+    loader = torch.utils.data.DataLoader([dist.get_rank() + 1.0], num_workers=1)
+    total = next(iter(loader)).float()
+    model(total).sum().backward()
+    total = total.detach().clone()
+    dist.all_reduce(total)
+    with open(os.environ["SHARED"] + "/workers", "a") as file:
+        file.write(f"{os.getpid()} preloaded={preloaded} sum={total.item():.0f}\n")
+    while not os.path.exists(os.environ["SHARED"] + "/done"):
+        time.sleep(0.1)
+`
+
+// Paddle reads the rank when it is imported, to let only rank 0 log.
+const warmPaddle = `
+import logging, os, sys, time
+preloaded = "paddle" in sys.modules
+import paddle, paddle.distributed as dist
+dist.init_parallel_env()
+assert bool(logging.getLogger("hapi").handlers) == (dist.get_rank() == 0)
+total = paddle.to_tensor([dist.get_rank() + 1.0])
+dist.all_reduce(total)
+with open(os.environ["SHARED"] + "/workers", "a") as file:
+    file.write(f"{os.getpid()} preloaded={preloaded} sum={total.item():.0f}\n")
+while not os.path.exists(os.environ["SHARED"] + "/done"):
+    time.sleep(0.1)
+`
+
+func TestPreloadedWorkersSurviveAKillAndAScaleUp(t *testing.T) {
+	t.Parallel()
+	for framework, script := range map[string]string{"torch": warmTorch, "paddle": warmPaddle} {
+		t.Run(framework, func(t *testing.T) {
+			t.Parallel()
+			heavy(t)
+			j := sharedCluster(t).run(spec{
+				Count: 2, Framework: framework, Interpreter: pythonEnv(t, framework), Script: script,
+				Config: fmt.Sprintf("preload = [%q]", framework),
+			})
+			seats := j.waitGeneration(0, 2).Seats
+			j.waitLines("workers", 2)
+			var waiting []int
+			eventually(t, "the next interpreters", func() error {
+				waiting = nil
+				for _, seat := range seats {
+					for _, process := range devcluster.Descendants(j.agentPid(seat.Alloc)) {
+						if warm.Waiting(process.Pid) {
+							waiting = append(waiting, process.Pid)
+						}
+					}
+				}
+				if len(waiting) != 2 {
+					return fmt.Errorf("there are %v", waiting)
+				}
+				return nil
+			})
+			must(t, syscall.Kill(j.workerPids(seats[1])[0], syscall.SIGKILL))
+			recovered := j.waitLines("workers", 4)[2:]
+			for _, pid := range waiting {
+				if want := fmt.Sprintf("%d preloaded=True sum=3", pid); !slices.Contains(recovered, want) {
+					t.Errorf("no %q in %q", want, recovered)
+				}
+			}
+			j.scale(3)
+			for _, line := range j.waitLines("workers", 7)[4:] {
+				must(t, containsAll(line, "preloaded=True sum=6"))
+			}
+			j.finish()
+			j.waitComplete(3)
+			if events := j.events(); strings.Contains(events, "cold") {
+				t.Error(events)
+			}
+		})
+	}
+}
+
+func TestScaleUpWaitsForTheNewcomerToWarm(t *testing.T) {
+	t.Parallel()
+	j := sharedCluster(t).prepare(spec{Interpreter: plainPython(t), Config: `preload = ["gate"]`, Script: "import gate\ngate.wait_for('done')"})
+	must(t, os.WriteFile(filepath.Join(j.Dir, "gate.py"), []byte(`
+import os, time
+def wait_for(name):
+    while not os.path.exists(os.path.join(os.environ["SHARED"], name)):
+        time.sleep(0.1)
+if os.environ["NOMAD_ALLOC_INDEX"] == "1":
+    open(os.environ["SHARED"] + "/importing", "w").write("yes")
+    wait_for("imported")
+`), 0o644))
+	pid := j.register().workerPids(j.waitGeneration(0, 1).Seats...)[0]
+	j.scale(2)
+	j.waitLines("importing", 1)
+	holds(t, "the running worker's life", 4*time.Second, func() error { return syscall.Kill(pid, 0) })
+	j.touch("imported")
+	j.waitGeneration(1, 2)
+	j.finish()
+	j.waitComplete(2)
+}
+
+func TestFailedPreloadIsReportedAndTheJobRuns(t *testing.T) {
+	t.Parallel()
+	j := sharedCluster(t).run(spec{Interpreter: plainPython(t), Config: `preload = ["no_such_module"]`, Script: `
+import os, time
+while not os.path.exists(os.environ["SHARED"] + "/done"):
+    time.sleep(0.1)
+`})
+	j.waitEvent("no_such_module is not preloaded", "ModuleNotFoundError")
+	j.finish()
+	j.waitComplete(1)
+}
