@@ -56,6 +56,9 @@ type Launch struct {
 	WaitFor []string
 	// WaitInstead gives, for some entries of WaitFor, another host:port that will do as well.
 	WaitInstead map[string]string
+	// Store is a host:port that rank 0 will probably open for the other ranks, or empty.
+	// One that dials it too early sleeps before it tries again.
+	Store string
 	// ErrorFile is where the worker may describe its exception, or empty.
 	ErrorFile string
 }

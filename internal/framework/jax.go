@@ -24,7 +24,8 @@ func assignJAX(w *world, launches []Launch) error {
 	if isIPv6(w.all.masterAddress()) {
 		scheme = "tcp6"
 	}
-	for _, l := range launches {
+	for i, l := range launches {
+		launches[i].Store = w.storeFor(l.Rank)
 		env := environment(l.Env)
 		env["JAX_COORDINATOR_ADDRESS"] = w.all.master()
 		env["OMPI_MCA_orte_hnp_uri"] = fmt.Sprintf("0.0;%s://%s", scheme, w.all.master())

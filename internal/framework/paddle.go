@@ -166,6 +166,7 @@ func assignCollective(w *world, launches []Launch, endpoints []string) error {
 		env.setInt(len(launches), "PADDLE_LOCAL_SIZE")
 		env["PADDLE_CURRENT_ENDPOINT"] = endpoints[l.Rank]
 		env["PADDLE_MASTER"] = w.all.master()
+		launches[i].Store = w.storeFor(l.Rank)
 		// Paddle's Python prefers this pair and its native store ignores it, so they must agree.
 		if env["MASTER_ADDR"] != "" || env["MASTER_PORT"] != "" {
 			env["MASTER_ADDR"] = w.all.masterAddress()

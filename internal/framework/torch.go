@@ -40,6 +40,7 @@ func assignTorch(w *world, launches []Launch) error {
 		env["MASTER_ADDR"] = w.all.masterAddress()
 		env.setInt(w.all.masterPort, "MASTER_PORT")
 		env.setInt(w.generation.Restarts, "TORCHELASTIC_RESTART_COUNT")
+		l.Store = w.storeFor(l.Rank)
 		l.ErrorFile = w.path(fmt.Sprintf("error.%d.json", i))
 		env["TORCHELASTIC_ERROR_FILE"] = l.ErrorFile
 	}

@@ -74,6 +74,14 @@ func (w *world) roleRank(localRank int) int { return w.firstRoleRank + localRank
 func (w *world) path(name string) string    { return filepath.Join(w.sharedDir, name) }
 func (w *world) roleNames() []string        { return slices.Sorted(maps.Keys(w.roles)) }
 
+// storeFor is Launch.Store for a framework whose rank 0 listens on the master port.
+func (w *world) storeFor(rank int) string {
+	if rank == 0 {
+		return ""
+	}
+	return w.all.master()
+}
+
 func (g *group) add(seat rendezvous.Seat) {
 	g.seats = append(g.seats, seat)
 	g.size += seat.Workers
