@@ -168,6 +168,8 @@ server {
 
 var clientTemplate = template.Must(template.New("client").Parse(nomadAgentTemplate + `
 plugin_dir = {{printf "%q" .Plugins}}
+# Without this, Nomad asks drivers for no resource usage.
+telemetry { publish_allocation_metrics = true }
 client {
   enabled           = true
   servers           = ["{{.Server}}"]

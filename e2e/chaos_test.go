@@ -1,0 +1,25 @@
+package e2e
+
+import (
+	"fmt"
+	"os/exec"
+	"testing"
+
+	"nomad-driver-elastic/internal/chaos/check"
+)
+
+// A short chaos run, with one fault of each kind.
+func TestChaos(t *testing.T) {
+	t.Parallel()
+	needRoot(t)
+	needProgram(t, "ip")
+	needProgram(t, "nft")
+	heavy(t)
+	output, err := exec.Command("make", "-C", repo, "chaos", fmt.Sprint("FAULTS=", len(check.Kinds)), "SEED=1").CombinedOutput()
+	if err != nil {
+		t.Fatalf("%v\n%s", err, output)
+	}
+	for _, kind := range check.Kinds {
+		must(t, containsAll(string(output), "("+string(kind), "PASS"))
+	}
+}

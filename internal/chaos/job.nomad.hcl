@@ -1,0 +1,44 @@
+variable "python" {}
+variable "dir" {}
+
+job "chaos" {
+  type = "batch"
+
+  group "workers" {
+    count = 3
+
+    constraint {
+      distinct_hosts = true
+    }
+
+    restart {
+      attempts = 10000
+      delay    = "500ms"
+      interval = "24h"
+    }
+
+    task "train" {
+      driver       = "elastic"
+      kill_timeout = "45s"
+
+      config {
+        command      = var.python
+        args         = ["${var.dir}/worker.py", "--checkpoints", "${var.dir}/checkpoints", "--step-seconds", "0.03", "--log-every", "100"]
+        np           = "2:3"
+        max_restarts = 10000
+        ban_after    = 0
+        preload      = ["torch", "torch._dynamo"]
+      }
+
+      env {
+        JOURNALS = "${var.dir}/journals"
+        HOST     = "${node.unique.name}"
+      }
+
+      resources {
+        cpu    = 500
+        memory = 2048
+      }
+    }
+  }
+}
