@@ -43,6 +43,52 @@ func TestMemoryKillIsBlamedOnItsVictimAlone(t *testing.T) {
 	}
 }
 
+func TestMemoryKillOfAChildIsNotedAndNotBlamedOnPeers(t *testing.T) {
+	s := open(t, plannedSpec(t, Limits{MemoryBytes: 32 << 20}))
+	peer := startShell(t, s, "exec sleep 600", false)
+	if exit := startShell(t, s, "tail /dev/zero; exit 1", false).Exit(); exit != (Exit{Code: 1, AfterMemoryKill: true}) {
+		t.Errorf("the parent ended with %+v", exit)
+	}
+	peer.SignalGroup(syscall.SIGKILL)
+	nextGeneration := startShell(t, s, "kill -KILL $$", false)
+	for _, exit := range []Exit{peer.Exit(), nextGeneration.Exit()} {
+		if exit != (Exit{Code: 137, Signal: syscall.SIGKILL}) {
+			t.Errorf("another process ended with %+v", exit)
+		}
+	}
+}
+
+func TestAKillShowsUntilTheProcessIsCollected(t *testing.T) {
+	s := open(t, newSpec(t))
+	pid := startShell(t, s, "exec sleep 600", false).Pid
+	s.reaper.mu.Lock()
+	defer s.reaper.mu.Unlock()
+	before := wasKilled(pid)
+	must(t, syscall.Kill(pid, syscall.SIGKILL))
+	for err := error(unix.EINTR); err == unix.EINTR; {
+		err = unix.Waitid(unix.P_PID, pid, new(unix.Siginfo), unix.WEXITED|unix.WNOWAIT, nil)
+	}
+	if before || !wasKilled(pid) {
+		t.Errorf("before the kill %t, after it %t", before, wasKilled(pid))
+	}
+}
+
+// Files in memory count against the limit and outlive their writer, so the kernel has nothing to kill.
+func TestStartReturnsWhileTheLimitIsUsedUp(t *testing.T) {
+	spec := plannedSpec(t, Limits{MemoryBytes: 16 << 20})
+	file := "/dev/shm/" + spec.ID
+	t.Cleanup(func() { must(t, os.Remove(file)) })
+	s := open(t, spec)
+	if exit := startShell(t, s, "exec cat /dev/zero >"+file, false).Exit(); exit.Code == 0 {
+		t.Fatalf("the writer ended with %+v", exit)
+	}
+	for range 20 {
+		if p, err := s.Start(Command{Argv: []string{"sh", "-c", "exec cat /dev/zero >>" + file}}); err == nil && p.Exit().Code == 0 {
+			t.Fatal("a writer got past the limit")
+		}
+	}
+}
+
 func TestCoresAndDevicesAreEnforcedAndTheGroupsRemoved(t *testing.T) {
 	spec := plannedSpec(t, Limits{Cores: "0", CPUShares: 500, CPUQuotaMicros: 50_000}, zeroDevice)
 	s := open(t, spec)

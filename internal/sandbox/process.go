@@ -26,6 +26,9 @@ type Command struct {
 	Spared bool
 }
 
+// signalBase plus a signal's number is how shells report a death by that signal.
+const signalBase = 128
+
 // Exit is how a process ended.
 type Exit struct {
 	// Code is 128 plus the signal's number if a signal ended the process.
@@ -33,6 +36,9 @@ type Exit struct {
 	Signal syscall.Signal
 	// OutOfMemory says that the kernel killed it for want of memory.
 	OutOfMemory bool
+	// AfterMemoryKill says that it failed after the kernel had killed some other
+	// process of the task, such as a data loader, for want of memory.
+	AfterMemoryKill bool
 }
 
 // Process is a started Command. It leads a session and a process group.
@@ -140,9 +146,6 @@ func (p *Process) signal(target int, sig syscall.Signal) {
 	_ = unix.Kill(target, sig) // an uncollected child of ours can always be signalled
 }
 
-// noteKill records that a coming SIGKILL is ours, unless the kernel was first.
-func (p *Process) noteKill() { p.killedByUs = p.killedByUs || !p.hasUnclaimedOOMKill() }
-
 // Enlist ends the process's exemption from Sweep.
 func (p *Process) Enlist() {
 	p.sandbox.reaper.mu.Lock()
@@ -153,21 +156,11 @@ func (p *Process) Enlist() {
 
 // finish runs with the reaper's lock held.
 func (p *Process) finish(status unix.WaitStatus) {
-	const signalBase = 128
 	p.exit.Code = status.ExitStatus()
 	if status.Signaled() {
 		p.exit.Signal = status.Signal()
 		p.exit.Code = signalBase + int(status.Signal())
 	}
-	// The kernel counts its kills without naming the victims, so each one is
-	// claimed by one process that died of SIGKILL, or whose shell says so.
-	if p.exit.Code == signalBase+int(unix.SIGKILL) && !p.killedByUs && p.hasUnclaimedOOMKill() {
-		p.exit.OutOfMemory = true
-		p.sandbox.oomKillsClaimed = max(p.sandbox.oomKillsClaimed, p.oomKillsBefore) + 1
-	}
+	p.blameMemory()
 	close(p.done)
-}
-
-func (p *Process) hasUnclaimedOOMKill() bool {
-	return p.sandbox.cgroup.oomKills() > max(p.sandbox.oomKillsClaimed, p.oomKillsBefore)
 }

@@ -1,0 +1,44 @@
+package sandbox
+
+import (
+	"os"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// The kernel counts its memory kills without naming the victims. So each kill is
+// claimed by one process that died of a SIGKILL that was not ours, or whose shell
+// says so. All of this runs with the reaper's lock held.
+
+func (p *Process) blameMemory() {
+	if p.exit.Code == 0 || p.killedByUs || !p.hasUnclaimedOOMKill() {
+		return
+	}
+	if p.exit.Code != signalBase+int(unix.SIGKILL) {
+		p.exit.AfterMemoryKill = true
+		return
+	}
+	p.exit.OutOfMemory = true
+	p.sandbox.oomKillsClaimed = max(p.sandbox.oomKillsClaimed, p.oomKillsBefore) + 1
+}
+
+func (p *Process) hasUnclaimedOOMKill() bool {
+	return p.sandbox.cgroup.oomKills() > max(p.sandbox.oomKillsClaimed, p.oomKillsBefore)
+}
+
+// noteKill records that a coming SIGKILL is ours, unless the kernel's came first.
+// A large victim takes seconds to go, and its peers must not take the blame meanwhile.
+func (p *Process) noteKill() {
+	p.killedByUs = p.killedByUs || !p.hasUnclaimedOOMKill() || !wasKilled(p.Pid)
+}
+
+// wasKilled reports whether a process has been sent SIGKILL, which stays pending until it is collected.
+func wasKilled(pid int) bool {
+	status, _ := os.ReadFile(procFile(pid, "status"))
+	_, rest, _ := strings.Cut(string(status), "\nShdPnd:\t")
+	mask, _, _ := strings.Cut(rest, "\n")
+	pending, err := strconv.ParseUint(mask, 16, 64)
+	return err == nil && pending&(1<<(unix.SIGKILL-1)) != 0
+}
