@@ -1,0 +1,42 @@
+package main
+
+import "context"
+
+// The names of the cases.
+const (
+	torchWarm       = "torch/elastic-preload"
+	torchCold       = "torch/elastic"
+	torchrunTuned   = "torch/torchrun-tuned"
+	torchrunDefault = "torch/torchrun-default"
+	torchFloor      = "torch/floor"
+	paddleWarm      = "paddle/elastic-preload"
+	paddleCold      = "paddle/elastic"
+	paddleLaunch    = "paddle/launch-tuned"
+	paddleFloor     = "paddle/floor"
+	trainingSpeed   = "speed"
+)
+
+type benchCase struct {
+	name string
+	// peer is true for another project's launcher. A trial that it fails is reported, but is no error.
+	peer bool
+	run  func(context.Context, *bench) error
+}
+
+func allCases() []benchCase {
+	recovery := func(name, framework string, peer bool, open func(*trial) (launcher, error)) benchCase {
+		return benchCase{name, peer, func(ctx context.Context, b *bench) error { return runTrial(ctx, b, name, framework, open) }}
+	}
+	return []benchCase{
+		recovery(torchWarm, "torch", false, openElastic(true)),
+		recovery(torchrunTuned, "torch", true, openTorchrun(true)),
+		recovery(torchCold, "torch", false, openElastic(false)),
+		recovery(torchFloor, "torch", false, openFloor),
+		recovery(torchrunDefault, "torch", true, openTorchrun(false)),
+		recovery(paddleWarm, "paddle", false, openElastic(true)),
+		recovery(paddleLaunch, "paddle", true, openPaddleLaunch),
+		recovery(paddleCold, "paddle", false, openElastic(false)),
+		recovery(paddleFloor, "paddle", false, openFloor),
+		{name: trainingSpeed, run: measureSpeed},
+	}
+}

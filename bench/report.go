@@ -1,0 +1,140 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"math"
+	"runtime"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/prometheus/procfs"
+)
+
+// A figure is one thing that is measured. Its text heads its column.
+type figure string
+
+const (
+	coldStart    figure = "cold start"
+	workerKilled figure = "worker killed"
+	memberKilled figure = "member killed"
+	scaleUp      figure = "scale-up pause"
+	resident     figure = "resident MiB"
+	unshared     figure = "unshared MiB"
+	idleCPU      figure = "idle CPU, % of a core"
+	silentSpeed  figure = "% of bare speed, silent"
+	floodSpeed   figure = "% of bare speed, 10,000 lines/s"
+	floodCPU     figure = "agent's CPU then, % of a core"
+	unfinished   figure = "trials not finished"
+)
+
+// These follow a case's name, for the further rows that it gives.
+const (
+	withStop    = ", with killing the old workers"
+	interpreter = ", a warm interpreter"
+)
+
+type samples []float64
+
+func (s samples) median() float64 {
+	sorted := slices.Sorted(slices.Values(s))
+	return (sorted[(len(s)-1)/2] + sorted[len(s)/2]) / 2
+}
+
+func (s samples) String() string {
+	switch len(s) {
+	case 0:
+		return ""
+	case 1:
+		return rounded(s[0])
+	}
+	return fmt.Sprintf("%s (%s-%s)", rounded(s.median()), rounded(slices.Min(s)), rounded(slices.Max(s)))
+}
+
+// rounded keeps about three digits.
+func rounded(value float64) string {
+	decimals := 3
+	if value >= 1 {
+		decimals = max(2-int(math.Log10(value)), 1)
+	}
+	return strconv.FormatFloat(value, 'f', decimals, 64)
+}
+
+// results holds the samples of each case.
+type results map[string]map[figure]samples
+
+func (r results) add(name string, f figure, value float64) {
+	if r[name] == nil {
+		r[name] = map[figure]samples{}
+	}
+	r[name][f] = append(r[name][f], value)
+}
+
+func (r results) print(w io.Writer, cases []benchCase, took time.Duration) {
+	var names []string
+	for _, c := range cases {
+		names = append(names, c.name, c.name+withStop, c.name+interpreter)
+	}
+	text := fmt.Sprintf("%d cores of %s; measured in %s. Each cell is the median and the range.\n", runtime.NumCPU(), processor(), took.Round(time.Second))
+	text += r.table("Seconds to the first all-reduce", names, workerKilled, memberKilled, scaleUp, coldStart)
+	text += r.table("One member's agent", names, resident, unshared, idleCPU)
+	text += r.table("Training speed", names, silentSpeed, floodSpeed, floodCPU)
+	text += r.targets()
+	for _, name := range names {
+		if count := len(r[name][unfinished]); count > 0 {
+			text += fmt.Sprintf("\n%s: %d %s.\n", name, count, unfinished)
+		}
+	}
+	_, _ = io.WriteString(w, text)
+}
+
+func processor() string {
+	if fs, err := procfs.NewDefaultFS(); err == nil {
+		if cpus, err := fs.CPUInfo(); err == nil && len(cpus) > 0 && cpus[0].ModelName != "" {
+			return cpus[0].ModelName
+		}
+	}
+	return runtime.GOARCH
+}
+
+func (r results) table(title string, names []string, figures ...figure) string {
+	heading := []string{"case", "n"}
+	for _, f := range figures {
+		heading = append(heading, string(f))
+	}
+	var rows [][]string
+	for _, name := range names {
+		row := []string{name, strconv.Itoa(len(r[name][figures[0]]))}
+		for _, f := range figures {
+			row = append(row, r[name][f].String())
+		}
+		if strings.Join(row[2:], "") != "" {
+			rows = append(rows, row)
+		}
+	}
+	return markdown(title, heading, rows)
+}
+
+func markdown(title string, heading []string, rows [][]string) string {
+	if len(rows) == 0 {
+		return ""
+	}
+	rows = append([][]string{heading, make([]string, len(heading))}, rows...)
+	for column := range heading {
+		width := 0
+		for _, row := range rows {
+			width = max(width, len(row[column]))
+		}
+		rows[1][column] = strings.Repeat("-", width)
+		for _, row := range rows {
+			row[column] = fmt.Sprintf("%-*s", width, row[column])
+		}
+	}
+	text := "\n### " + title + "\n\n"
+	for _, row := range rows {
+		text += "| " + strings.Join(row, " | ") + " |\n"
+	}
+	return text
+}

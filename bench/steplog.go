@@ -1,0 +1,81 @@
+package main
+
+import (
+	"bufio"
+	"fmt"
+	"os"
+	"time"
+)
+
+// A world is one set of workers that has completed an all-reduce.
+type world struct {
+	size int
+	// pids is by rank.
+	pids map[int]int
+	// formed is when the last of its workers finished its first all-reduce.
+	formed   time.Time
+	lastStep time.Time
+}
+
+// stepLog follows the file to which the workers append a line for each all-reduce.
+type stepLog struct {
+	file    *os.File
+	reader  *bufio.Reader
+	partial string
+	byName  map[int]*world
+	// whole holds the worlds that all their workers have reported from, oldest first.
+	whole []*world
+}
+
+func createStepLog(path string) (*stepLog, error) {
+	file, err := os.Create(path)
+	return &stepLog{file: file, reader: bufio.NewReader(file), byName: map[int]*world{}}, err
+}
+
+// latest reads what is new, and returns the newest whole world, or nil.
+func (l *stepLog) latest() *world {
+	for {
+		text, err := l.reader.ReadString('\n')
+		if l.partial += text; err != nil {
+			break
+		}
+		l.record(l.partial)
+		l.partial = ""
+	}
+	if len(l.whole) == 0 {
+		return nil
+	}
+	return l.whole[len(l.whole)-1]
+}
+
+func (l *stepLog) record(line string) {
+	var name, size, rank, pid int
+	var nanoseconds int64
+	if _, err := fmt.Sscan(line, &name, &size, &rank, &pid, &nanoseconds); err != nil {
+		return
+	}
+	w, at := l.byName[name], time.Unix(0, nanoseconds)
+	if w == nil {
+		w = &world{size: size, pids: map[int]int{}}
+		l.byName[name] = w
+	}
+	w.lastStep = at
+	if _, known := w.pids[rank]; !known {
+		w.pids[rank] = pid
+		if len(w.pids) == w.size {
+			w.formed = at
+			l.whole = append(l.whole, w)
+		}
+	}
+}
+
+// firstAfter returns the first world of a size that formed after a time, or nil.
+func (l *stepLog) firstAfter(since time.Time, size int) *world {
+	l.latest()
+	for _, w := range l.whole {
+		if w.size == size && w.formed.After(since) {
+			return w
+		}
+	}
+	return nil
+}

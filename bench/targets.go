@@ -1,0 +1,62 @@
+package main
+
+import "fmt"
+
+// A target bounds the ratio of two medians, or one median where over is empty.
+type target struct {
+	figure   figure
+	of, over string
+	bound    float64
+	atMost   bool
+}
+
+func allTargets() []target {
+	var targets []target
+	events := []figure{workerKilled, memberKilled, scaleUp}
+	for _, event := range events {
+		targets = append(targets, target{figure: event, of: torchrunTuned, over: torchWarm, bound: 10})
+	}
+	targets = append(targets,
+		target{figure: workerKilled, of: torchrunTuned, over: torchCold, bound: 1},
+		target{figure: memberKilled, of: torchrunTuned, over: torchCold, bound: 1.5},
+		target{figure: coldStart, of: torchrunTuned, over: torchCold, bound: 1},
+		target{figure: coldStart, of: torchrunTuned, over: torchWarm, bound: 1},
+	)
+	for _, event := range events {
+		targets = append(targets, target{figure: event, of: torchWarm, over: torchFloor, bound: 3, atMost: true})
+	}
+	for _, event := range events {
+		targets = append(targets, target{figure: event, of: paddleLaunch, over: paddleWarm, bound: 10})
+	}
+	return append(targets,
+		target{figure: resident, of: torchrunTuned, over: torchCold, bound: 10},
+		// Less than top can show.
+		target{figure: idleCPU, of: torchCold, bound: 0.1, atMost: true},
+		target{figure: silentSpeed, of: trainingSpeed, bound: 99},
+		target{figure: floodSpeed, of: trainingSpeed, bound: 99},
+	)
+}
+
+func (r results) targets() string {
+	var rows [][]string
+	for _, t := range allTargets() {
+		of, over, compared := r[t.of][t.figure], samples{1}, t.of
+		if t.over != "" {
+			over, compared = r[t.over][t.figure], t.of+" : "+t.over
+		}
+		if len(of) == 0 || len(over) == 0 {
+			continue
+		}
+		value := of.median() / over.median()
+		bound, holds := "at least", value >= t.bound
+		if t.atMost {
+			bound, holds = "at most", value <= t.bound
+		}
+		verdict := "NO"
+		if holds {
+			verdict = "yes"
+		}
+		rows = append(rows, []string{string(t.figure), compared, rounded(value), fmt.Sprint(bound, " ", t.bound), verdict})
+	}
+	return markdown("Targets", []string{"figure", "cases", "measured", "target", "holds"}, rows)
+}
