@@ -29,6 +29,7 @@ type crew struct {
 	started    time.Time
 	stop       *stopOrder
 	done       chan struct{}
+	headStart  sync.Once
 
 	mu sync.Mutex
 	// workers are those whose process was started.

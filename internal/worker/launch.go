@@ -1,10 +1,7 @@
 package worker
 
 import (
-	"context"
-	"fmt"
 	"maps"
-	"net"
 	"slices"
 	"time"
 
@@ -21,6 +18,9 @@ import (
 // start says whether the worker's process is running. If it cannot be started, that is a failure.
 func (w *worker) start() bool {
 	c, p := w.crew, w.crew.pool
+	if store := w.launch.Store; store != "" {
+		c.headStart.Do(func() { c.awaitStore(store) })
+	}
 	err := w.awaitPeers()
 	if c.stop.given.Err() != nil {
 		return false
@@ -72,39 +72,6 @@ func (p *Pool) addOwnEnv(env map[string]string, localRank int) {
 	if _, set := env["PYTHONFAULTHANDLER"]; !set && p.config.Task.Config.HangTimeout > 0 {
 		env["PYTHONFAULTHANDLER"] = "1"
 	}
-}
-
-// awaitPeers returns when every address that the worker will dial is listening.
-func (w *worker) awaitPeers() error {
-	config := w.crew.pool.config
-	timeout := config.Task.Config.StartTimeout
-	ctx, cancel := context.WithTimeout(w.crew.stop.given, timeout)
-	defer cancel()
-	// The fallback dial would run on another goroutine, outside the task's network.
-	dialer := net.Dialer{Timeout: 2 * time.Second, FallbackDelay: -1}
-	for _, address := range w.launch.WaitFor {
-		for pause := 5 * time.Millisecond; ; pause = min(2*pause, 100*time.Millisecond) {
-			err := config.Sandbox.InNetwork(func() error {
-				conn, err := dialer.DialContext(ctx, "tcp", address)
-				if instead, ok := w.launch.WaitInstead[address]; ok && err != nil {
-					conn, err = dialer.DialContext(ctx, "tcp", instead)
-				}
-				if err == nil {
-					_ = conn.Close()
-				}
-				return err
-			})
-			if err == nil {
-				break
-			}
-			select {
-			case <-time.After(pause):
-			case <-ctx.Done():
-				return fmt.Errorf("nothing listened on %s within start_timeout (%s): %w", address, timeout, err)
-			}
-		}
-	}
-	return nil
 }
 
 func (p *Pool) warmConfig() warm.Config {
