@@ -1,0 +1,98 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"nomad-driver-elastic/internal/cli/remote"
+	"nomad-driver-elastic/internal/gang"
+	"nomad-driver-elastic/internal/store"
+)
+
+// cleanAttempts is how often clean reads again when the run record changes under it.
+const cleanAttempts = 5
+
+type cleanCommand struct {
+	paddle paddleFlags
+	force  bool
+
+	cluster  *remote.Cluster
+	id       store.JobID
+	askNomad bool
+}
+
+func newCleanCommand(t target) *cobra.Command {
+	var c cleanCommand
+	cmd := &cobra.Command{
+		Use:   "clean JOB",
+		Short: "Delete the keys that an ended job left in Consul",
+		Long: `Deletes the job's keys, and no others. A job needs no cleaning to run again, and the driver collects old keys by itself.
+Paddle's form works too: "elastic --elastic_server HOST:PORT --job_id JOB clean".`,
+		Args:              arguments(0, 1),
+		ValidArgsFunction: t.completeJob,
+		RunE: func(cmd *cobra.Command, args []string) (err error) {
+			if c.cluster, c.id, err = c.paddle.connect(cmd, t, args); err != nil {
+				return err
+			}
+			c.askNomad = len(args) > 0
+			return c.run(cmd.Context(), newConsole(cmd.OutOrStdout()))
+		},
+	}
+	cmd.Flags().BoolVar(&c.force, "force", false, "delete the keys of a live job too")
+	c.paddle.register(cmd)
+	return cmd
+}
+
+func (c *cleanCommand) run(ctx context.Context, out *console) error {
+	for range cleanAttempts {
+		facts, err := c.cluster.ConsulFacts(ctx, c.id)
+		if err != nil {
+			return err
+		}
+		alive := store.Alive(facts.Keys)
+		if !c.force {
+			if err := c.checkEnded(ctx, alive); err != nil {
+				return err
+			}
+		}
+		deleted, err := c.cluster.Keys(c.id).Delete(ctx, facts.Keys.Index)
+		if err != nil {
+			return c.cluster.ConsulError(err, "write")
+		}
+		if deleted {
+			out.say("Deleted the keys under %s", c.id.Dir(c.cluster.Prefix))
+			if alive {
+				out.say("The job's live members will put theirs back.")
+			}
+			return nil
+		}
+	}
+	return errors.New("the run record keeps changing, so nothing was deleted; stop the job first")
+}
+
+func (c *cleanCommand) checkEnded(ctx context.Context, alive bool) error {
+	if alive {
+		return fmt.Errorf("job %q has live members; stop it first, or use --force", c.id.Job)
+	}
+	if !c.askNomad {
+		return nil
+	}
+	job, err := c.cluster.Job(ctx, c.id)
+	if err != nil {
+		return fmt.Errorf("whether the job has ended is unknown (--force skips the question): %w", err)
+	}
+	yield, err := c.cluster.Yield(ctx, c.id, job)
+	if err != nil {
+		return err
+	}
+	if yield.State == gang.Yielded {
+		return fmt.Errorf("job %q has only yielded to another, and will return; stop it first, or use --force", c.id.Job)
+	}
+	if job != nil && !remote.Dead(job) {
+		return fmt.Errorf("job %q is %s in Nomad, and a later allocation would start the run afresh; stop it first, or use --force", c.id.Job, *job.Status)
+	}
+	return nil
+}

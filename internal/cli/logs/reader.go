@@ -1,0 +1,118 @@
+package logs
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	nomad "github.com/hashicorp/nomad/api"
+
+	"nomad-driver-elastic/internal/cli/remote"
+	"nomad-driver-elastic/internal/cli/report"
+	"nomad-driver-elastic/internal/endpoint"
+	"nomad-driver-elastic/internal/nomadjob"
+	"nomad-driver-elastic/internal/rendezvous"
+)
+
+const (
+	// Nomad can follow a file, but not across a rename, so followers poll: less often in a big job.
+	minPause       = 250 * time.Millisecond
+	pausePerSource = 10 * time.Millisecond
+)
+
+// Reader reads the logs of one job's workers, a round at a time.
+type Reader struct {
+	Client *nomad.Client
+	Filter Filter
+	Emit   func(Line)
+	// Warn is told once of each trouble that leaves lines out.
+	Warn func(string)
+
+	sources map[allocTask]*source
+	open    int
+}
+
+type allocTask struct{ alloc, task string }
+
+// Read passes on the lines that are new since the last call. It fails only for a refused token.
+func (r *Reader) Read(ctx context.Context, facts *remote.Facts) error {
+	sources := r.due(facts)
+	r.open = len(sources)
+	merge(ctx, sources, r.Filter, r.Emit)
+	r.Filter.Tail = nil
+	if ctx.Err() != nil {
+		return ctx.Err()
+	}
+	for _, s := range sources {
+		if endpoint.Refused(s.err) {
+			return s.err
+		}
+		if s.err != nil && s.err.Error() != s.told {
+			s.told = s.err.Error()
+			r.Warn(fmt.Sprintf("the logs of %s cannot be read: %v", s.label, s.err))
+		}
+		for _, c := range s.cursors {
+			if c.skipped {
+				c.skipped = false
+				r.Warn(fmt.Sprintf("lines of %s in %s were deleted before they could be read", c.name, s.label))
+			}
+		}
+		s.drained = s.ended
+	}
+	return nil
+}
+
+// Pause is how long a follower should wait between rounds.
+func (r *Reader) Pause() time.Duration { return max(minPause, time.Duration(r.open)*pausePerSource) }
+
+// due returns the sources that may have something new.
+func (r *Reader) due(facts *remote.Facts) (due []*source) {
+	if r.sources == nil {
+		r.sources = map[allocTask]*source{}
+	}
+	if facts.Job == nil {
+		return nil
+	}
+	slots := nomadjob.Slots(facts.Job)
+	for _, alloc := range facts.Allocs {
+		for _, slot := range slots {
+			task := alloc.TaskStates[slot.Task]
+			if slot.Group != alloc.TaskGroup || task == nil || task.StartedAt.IsZero() || (r.Filter.Alloc != "" && r.Filter.Alloc != alloc.ID) {
+				continue
+			}
+			key := allocTask{alloc.ID, slot.Task}
+			s := r.sources[key]
+			if s == nil {
+				if fromEarlierRun(facts, alloc, task) {
+					continue
+				}
+				s = &source{
+					folder:  allocFolder{r.Client, facts.ID.Namespace, alloc.ID, slot.Task},
+					label:   fmt.Sprintf("allocation %s on %s", report.ShortID(alloc.ID), alloc.NodeName),
+					cursors: map[string]*cursor{},
+				}
+				r.sources[key] = s
+			}
+			if s.ended = !remote.Live(alloc); !s.drained || !s.ended {
+				due = append(due, s)
+			}
+		}
+	}
+	return due
+}
+
+// fromEarlierRun leaves out the allocations of a job's earlier runs, whose generations have the same numbers.
+func fromEarlierRun(facts *remote.Facts, alloc *nomad.AllocationListStub, task *nomad.TaskState) bool {
+	run := facts.Run()
+	switch {
+	case remote.Live(alloc):
+		return false
+	case run == nil:
+		return alloc.JobVersion < *facts.Job.Version && !*facts.Job.Stop
+	case slices.ContainsFunc(run.Generation.Seats, func(seat rendezvous.Seat) bool { return seat.Alloc == alloc.ID }),
+		run.LastFailure != nil && run.LastFailure.Alloc == alloc.ID:
+		return false
+	}
+	return !task.FinishedAt.IsZero() && task.FinishedAt.Before(run.Began)
+}

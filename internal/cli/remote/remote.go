@@ -1,0 +1,167 @@
+// Package remote is the elastic command's view of Nomad and Consul, with errors that say what to do.
+package remote
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"strings"
+	"time"
+
+	consul "github.com/hashicorp/consul/api"
+	nomad "github.com/hashicorp/nomad/api"
+
+	"nomad-driver-elastic/internal/endpoint"
+	"nomad-driver-elastic/internal/gang"
+	"nomad-driver-elastic/internal/rendezvous"
+	"nomad-driver-elastic/internal/store"
+)
+
+// RequestTime bounds a request that does not wait for a change. It outlasts an election.
+const RequestTime = 10 * time.Second
+
+// Cluster is one namespace of Nomad, or all of them, and one prefix in Consul.
+type Cluster struct {
+	Nomad     *nomad.Client
+	Consul    *consul.Client
+	Namespace string
+	Prefix    string
+}
+
+// Keys returns a job's keys in Consul.
+func (c *Cluster) Keys(id store.JobID) *store.Job { return store.Open(c.Consul, c.Prefix, id) }
+
+// Query returns the options of a read from Nomad.
+func Query(ctx context.Context, namespace string) *nomad.QueryOptions {
+	return (&nomad.QueryOptions{Namespace: namespace}).WithContext(ctx)
+}
+
+// Write returns the options of a write to Nomad.
+func Write(ctx context.Context, namespace string) *nomad.WriteOptions {
+	return (&nomad.WriteOptions{Namespace: namespace}).WithContext(ctx)
+}
+
+// Snapshot reads a job's keys.
+func (c *Cluster) Snapshot(ctx context.Context, id store.JobID) (*rendezvous.Snapshot, error) {
+	ctx, cancel := context.WithTimeout(ctx, RequestTime)
+	defer cancel()
+	snapshot, _, err := c.Keys(id).ReadAll(ctx, 0)
+	if err == nil && Empty(snapshot) {
+		// Consul answers a listing that the token may not see with an empty one.
+		err = store.Probe(ctx, c.Consul, strings.TrimSuffix(id.Dir(c.Prefix), "/"))
+	}
+	return snapshot, c.ConsulError(err, "read")
+}
+
+// Empty reports whether a job has no keys.
+func Empty(s *rendezvous.Snapshot) bool {
+	return s.Index == 0 && len(s.Members)+len(s.NP)+len(s.Unreadable) == 0
+}
+
+// Job reads a job from Nomad. It returns nil for one that Nomad does not have.
+func (c *Cluster) Job(ctx context.Context, id store.JobID) (*nomad.Job, error) {
+	ctx, cancel := context.WithTimeout(ctx, RequestTime)
+	defer cancel()
+	job, _, err := c.Nomad.Jobs().Info(id.Job, Query(ctx, id.Namespace))
+	if NotFound(err) {
+		return nil, nil
+	}
+	return job, NomadError(err, id.Namespace, "read-job")
+}
+
+// Yield reads what is recorded of a job's yielding to another. job is Nomad's, or nil.
+func (c *Cluster) Yield(ctx context.Context, id store.JobID, job *nomad.Job) (gang.Record, error) {
+	if job == nil || *job.Stop {
+		return gang.Record{}, nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, RequestTime)
+	defer cancel()
+	records, err := gang.Records(ctx, c.Consul, c.Prefix)
+	if records == nil {
+		return gang.Record{}, c.ConsulError(err, "read")
+	}
+	// The drivers ignore a record that cannot be read, and so does this.
+	if record := records[id]; record.CreateIndex == *job.CreateIndex {
+		return record, nil
+	}
+	return gang.Record{}, nil
+}
+
+// Allocations lists the allocations of a job's current registration.
+func (c *Cluster) Allocations(ctx context.Context, id store.JobID) ([]*nomad.AllocationListStub, error) {
+	ctx, cancel := context.WithTimeout(ctx, RequestTime)
+	defer cancel()
+	allocs, _, err := c.Nomad.Jobs().Allocations(id.Job, false, Query(ctx, id.Namespace))
+	return allocs, NomadError(err, id.Namespace, "read-job")
+}
+
+// Dead reports whether Nomad neither runs anything of a job nor plans to.
+func Dead(job *nomad.Job) bool { return *job.Status == "dead" }
+
+// Live reports whether an allocation is running or about to.
+func Live(alloc *nomad.AllocationListStub) bool {
+	return alloc.ClientStatus == nomad.AllocClientStatusPending || alloc.ClientStatus == nomad.AllocClientStatusRunning
+}
+
+// NotFound reports whether Nomad answered that there is no such thing.
+func NotFound(err error) bool {
+	var response nomad.UnexpectedResponseError
+	return errors.As(err, &response) && response.StatusCode() == http.StatusNotFound
+}
+
+// ErrNoJob is wrapped by the errors for a job that does not exist or is not elastic.
+var ErrNoJob = errors.New("no elastic job")
+
+// NoJob is the error for a job that neither Nomad nor Consul has.
+func NoJob(id store.JobID) error {
+	return fmt.Errorf("%w %q in namespace %q; `elastic status` lists the jobs", ErrNoJob, id.Job, id.Namespace)
+}
+
+// Problem is a failed request to Nomad or Consul.
+type Problem struct {
+	What, Fix string
+	cause     error
+}
+
+func (p *Problem) Error() string { return p.What + "; " + p.Fix }
+func (p *Problem) Unwrap() error { return p.cause }
+
+// NomadError explains an error from a request that needs a capability in a namespace.
+func NomadError(err error, namespace, capability string) error {
+	return NomadRuleError(err, fmt.Sprintf("namespace %q { capabilities = [%q] }", namespace, capability))
+}
+
+// NomadRuleError explains an error from a request that needs an ACL rule.
+func NomadRuleError(err error, rule string) error {
+	return explain(err, "Nomad", "NOMAD_ADDR", "NOMAD_TOKEN", rule)
+}
+
+// ConsulError explains an error from a request that needs "read" or "write" access to the keys.
+func (c *Cluster) ConsulError(err error, access string) error {
+	return explain(err, "Consul", "CONSUL_HTTP_ADDR", "CONSUL_HTTP_TOKEN", fmt.Sprintf("key_prefix %q { policy = %q }", c.Prefix+"/", access))
+}
+
+func explain(err error, program, addressVariable, tokenVariable, rule string) error {
+	var request *url.Error
+	switch {
+	case err == nil, errors.Is(err, context.Canceled):
+		return err
+	case endpoint.Refused(err):
+		return &Problem{program + " refused the token", fmt.Sprintf("set %s to one with the policy %s", tokenVariable, rule), err}
+	case errors.As(err, &request):
+		address := request.URL
+		if parsed, err := url.Parse(address); err == nil {
+			address = parsed.Scheme + "://" + parsed.Host
+		}
+		fix := "check that it runs, and " + addressVariable
+		if reason := request.Err.Error(); strings.Contains(reason, "tls:") || strings.Contains(reason, "x509:") {
+			fix = fmt.Sprintf("check %[1]s_CACERT, %[1]s_CLIENT_CERT and %[1]s_CLIENT_KEY", strings.ToUpper(program))
+		}
+		return &Problem{fmt.Sprintf("%s at %s cannot be reached: %v", program, address, request.Err), fix, err}
+	case strings.Contains(err.Error(), "HTTP request to an HTTPS server"):
+		return &Problem{program + " expects TLS", "begin " + addressVariable + " with https://", err}
+	}
+	return fmt.Errorf("%s: %w", program, err)
+}

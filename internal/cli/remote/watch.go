@@ -1,0 +1,67 @@
+package remote
+
+import (
+	"context"
+	"time"
+
+	consul "github.com/hashicorp/consul/api"
+
+	"nomad-driver-elastic/internal/nomadjob"
+	"nomad-driver-elastic/internal/rendezvous"
+	"nomad-driver-elastic/internal/store"
+	"nomad-driver-elastic/internal/wake"
+)
+
+const (
+	watchTime = 30 * time.Second
+	// watchPace bounds the load while many members write at once.
+	watchPace  = 100 * time.Millisecond
+	retryAfter = time.Second
+)
+
+// WatchJob raises the signal whenever Consul or Nomad may have news of a job, until ctx ends.
+func (c *Cluster) WatchJob(ctx context.Context, id store.JobID) wake.Signal {
+	changed := wake.New()
+	go c.watchKeys(ctx, id.Dir(c.Prefix), changed)
+	go nomadjob.Watch(ctx, c.Nomad, id.Namespace, id.Job, func(*rendezvous.Job, error) { changed.Raise() })
+	return changed
+}
+
+// WatchAll is WatchJob for every job.
+func (c *Cluster) WatchAll(ctx context.Context) wake.Signal {
+	changed := wake.New()
+	go c.watchKeys(ctx, c.Prefix+"/", changed)
+	go watchIndex(ctx, changed, func(ctx context.Context, after uint64) (uint64, error) {
+		options := Query(ctx, c.Namespace)
+		options.WaitIndex, options.WaitTime = after, watchTime
+		_, meta, err := c.Nomad.Jobs().List(options)
+		if err != nil {
+			return 0, err
+		}
+		return meta.LastIndex, nil
+	})
+	return changed
+}
+
+func (c *Cluster) watchKeys(ctx context.Context, dir string, changed wake.Signal) {
+	watchIndex(ctx, changed, func(ctx context.Context, after uint64) (uint64, error) {
+		_, meta, err := c.Consul.KV().Keys(dir, "/", (&consul.QueryOptions{WaitIndex: after, WaitTime: watchTime}).WithContext(ctx))
+		if err != nil {
+			return 0, err
+		}
+		return meta.LastIndex, nil
+	})
+}
+
+// watchIndex repeats a blocking query. An error counts as news: the reader will meet it too.
+func watchIndex(ctx context.Context, changed wake.Signal, query func(ctx context.Context, after uint64) (uint64, error)) {
+	for index, pause := uint64(0), time.Duration(0); wake.Sleep(ctx, pause); changed.Raise() {
+		request, cancel := context.WithTimeout(ctx, watchTime+RequestTime)
+		var err error
+		index, err = query(request, index)
+		cancel()
+		if pause = watchPace; err != nil {
+			pause = retryAfter
+		}
+	}
+}

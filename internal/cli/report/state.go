@@ -1,0 +1,156 @@
+package report
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	nomad "github.com/hashicorp/nomad/api"
+
+	"nomad-driver-elastic/internal/cli/remote"
+	"nomad-driver-elastic/internal/gang"
+	"nomad-driver-elastic/internal/nomadjob"
+	"nomad-driver-elastic/internal/rendezvous"
+	"nomad-driver-elastic/internal/store"
+)
+
+// state weighs the record against who is alive: the last member to go leaves it as it was.
+func state(facts *remote.Facts, run *rendezvous.Run) (State, string) {
+	alive := store.Alive(facts.Keys)
+	switch {
+	case facts.Keys.Newer:
+		return Damaged, "the run record in Consul cannot be read: " + facts.Keys.Damaged + "; use a newer elastic command"
+	case facts.Keys.Damaged != "":
+		return Damaged, "the run record in Consul cannot be read: " + facts.Keys.Damaged + "; live members write it again, and `elastic clean` removes it"
+	case run != nil && run.Phase == rendezvous.Succeeded:
+		return Succeeded, run.Result
+	case run != nil && run.Phase == rendezvous.Failed:
+		return Failed, run.Result
+	case facts.Yield.State == gang.Yielded:
+		return Yielded, facts.Yield.Describe()
+	case !alive:
+		return withoutMembers(facts, run)
+	case facts.Job != nil && *facts.Job.Stop:
+		return Waiting, "the job was stopped, and its members are leaving"
+	case run == nil:
+		return Waiting, withNomad("the run to begin", facts)
+	case run.Phase == rendezvous.Running && run.Waiting == "":
+		return Training, facts.Blocked
+	case run.Phase == rendezvous.Running:
+		return Training, withNomad(run.Waiting, facts)
+	}
+	return Waiting, withNomad(cmp.Or(run.Waiting, "the next generation"), facts)
+}
+
+// withNomad adds what keeps allocations from arriving, unless the coordinator has said it.
+func withNomad(reason string, facts *remote.Facts) string {
+	if facts.Blocked != "" && !strings.Contains(reason, " blocked: ") {
+		reason += "; " + facts.Blocked
+	}
+	if facts.Yield.State == gang.Refused {
+		reason += "; " + facts.Yield.Describe()
+	}
+	if failure := StartFailure(facts); failure != "" {
+		reason += "; " + failure
+	}
+	return reason
+}
+
+func withoutMembers(facts *remote.Facts, run *rendezvous.Run) (State, string) {
+	job := facts.Job
+	switch {
+	case facts.NomadErr != nil:
+		return Stopped, "no member is alive"
+	case job == nil:
+		return Stopped, "no member is alive, and Nomad no longer has the job"
+	case *job.Stop:
+		return Stopped, "the job was stopped"
+	case !remote.Dead(job):
+		return expecting(facts, run)
+	case run != nil:
+		return Stopped, withNomad("no member is alive, and Nomad will place no more", facts)
+	}
+	latest := slices.DeleteFunc(slices.Clone(facts.Allocs), func(alloc *nomad.AllocationListStub) bool {
+		return alloc.JobVersion != *job.Version || alloc.NextAllocation != "" || alloc.DesiredStatus != nomad.AllocDesiredStatusRun
+	})
+	for _, alloc := range latest {
+		if alloc.ClientStatus != nomad.AllocClientStatusComplete {
+			return Failed, describeEnd(alloc)
+		}
+	}
+	if len(latest) == 0 {
+		return Stopped, "it has no allocations"
+	}
+	return Succeeded, "its allocations completed; Consul has no record of the run"
+}
+
+// expecting describes a job that has no members, but that Nomad is working on.
+func expecting(facts *remote.Facts, run *rendezvous.Run) (State, string) {
+	wanted, running := 0, 0
+	for _, slot := range nomadjob.Slots(facts.Job) {
+		wanted += slot.Count
+	}
+	for _, alloc := range facts.Allocs {
+		if alloc.ClientStatus == nomad.AllocClientStatusRunning {
+			running++
+		}
+	}
+	if run == nil && running > 0 && static(facts.Job) {
+		return Training, "paddle.ips fixes its members, so it keeps no record in Consul"
+	}
+	reason := fmt.Sprintf("0 of %d members", wanted)
+	if running > 0 {
+		reason += fmt.Sprintf("; Nomad runs %d that Consul does not show under this prefix", running)
+	}
+	return Waiting, withNomad(reason, facts)
+}
+
+func static(job *nomad.Job) bool {
+	for _, group := range job.TaskGroups {
+		for _, task := range group.Tasks {
+			blocks, _ := task.Config["paddle"].([]any)
+			for _, block := range blocks {
+				if fields, ok := block.(map[string]any); ok && fields["ips"] != nil {
+					return true
+				}
+			}
+		}
+	}
+	return false
+}
+
+// StartFailure says why a task of the job's latest version could not start, unless it since has.
+func StartFailure(facts *remote.Facts) string {
+	for _, alloc := range facts.Allocs {
+		if alloc.JobVersion != *facts.Job.Version || alloc.NextAllocation != "" {
+			continue
+		}
+		if event := lastMishap(alloc); event != nil && event.Type != nomad.TaskTerminated && alloc.ClientStatus != nomad.AllocClientStatusRunning {
+			return describeEnd(alloc)
+		}
+	}
+	return ""
+}
+
+func describeEnd(alloc *nomad.AllocationListStub) string {
+	text := fmt.Sprintf("allocation %s on %s", ShortID(alloc.ID), alloc.NodeName)
+	if event := lastMishap(alloc); event != nil {
+		return text + " failed: " + event.DisplayMessage
+	}
+	return text + " is " + alloc.ClientStatus
+}
+
+func lastMishap(alloc *nomad.AllocationListStub) (last *nomad.TaskEvent) {
+	for _, task := range alloc.TaskStates {
+		for _, event := range task.Events {
+			switch event.Type {
+			case nomad.TaskDriverFailure, nomad.TaskFailedValidation, nomad.TaskSetupFailure, nomad.TaskArtifactDownloadFailed, nomad.TaskTerminated:
+				if (last == nil || event.Time > last.Time) && event.Details["exit_code"] != "0" {
+					last = event
+				}
+			}
+		}
+	}
+	return last
+}

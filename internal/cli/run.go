@@ -1,0 +1,96 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"os/signal"
+	"strings"
+	"syscall"
+
+	nomad "github.com/hashicorp/nomad/api"
+	"github.com/spf13/cobra"
+
+	"nomad-driver-elastic/internal/cli/display"
+	"nomad-driver-elastic/internal/cli/launch"
+	"nomad-driver-elastic/internal/cli/remote"
+	"nomad-driver-elastic/internal/store"
+)
+
+type runCommand struct {
+	options       launch.Options
+	print, detach bool
+	out, errs     *console
+}
+
+func newRunCommand(t target) *cobra.Command {
+	var r runCommand
+	cmd := &cobra.Command{
+		Use:   "run [flags] SCRIPT [ARGS...]",
+		Short: "Train without a jobspec",
+		Long: `Ships the script, submits a job, shows its output and exits with its result. Ctrl-C stops the job.
+It takes the flags of torchrun and of paddle.distributed.launch, with "-" or "_".`,
+		Example:               "  elastic run --nnodes 2:4 --nproc-per-node 8 train.py --lr 0.1",
+		DisableFlagsInUseLine: true,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if len(args) == 0 {
+				return usageError(cmd)
+			}
+			r.out, r.errs = newConsole(cmd.OutOrStdout()), newConsole(cmd.ErrOrStderr())
+			cluster, err := t.connect()
+			if err != nil {
+				return err
+			}
+			return r.run(cmd.Context(), cluster, args)
+		},
+	}
+	r.options.Register(cmd.Flags())
+	cmd.Flags().BoolVar(&r.print, "print", false, "write the jobspec instead of running it")
+	cmd.Flags().BoolVarP(&r.detach, "detach", "d", false, "print the job's name and leave it running")
+	cmd.MarkFlagsMutuallyExclusive("print", "detach")
+	return cmd
+}
+
+func (r *runCommand) run(ctx context.Context, cluster *remote.Cluster, command []string) error {
+	if cluster.Namespace == nomad.AllNamespacesNamespace {
+		return fmt.Errorf("--namespace %q: name the one to run in", cluster.Namespace)
+	}
+	var devicesErr error
+	job, err := r.options.Job(command, cluster.Namespace, func(pool, name string) (has bool) {
+		has, devicesErr = launch.HasDevice(ctx, cluster, pool, name)
+		return has
+	})
+	switch {
+	case err != nil:
+		return err
+	case devicesErr != nil && !r.print:
+		return fmt.Errorf("whether the cluster has GPUs is unknown (--gpus-per-node skips the question): %w", devicesErr)
+	case devicesErr != nil:
+		r.errs.say("Warning: the jobspec asks for no GPUs (--gpus-per-node does), as %v", devicesErr)
+	}
+	if ignored := r.options.Ignored(); len(ignored) > 0 {
+		r.errs.say("Ignoring %s: the driver finds the peers and keeps the logs.", strings.Join(ignored, ", "))
+	}
+	if r.print {
+		source, err := job.HCL()
+		if err != nil {
+			return err
+		}
+		return r.out.write(source)
+	}
+
+	interrupted, release := signal.NotifyContext(ctx, syscall.SIGINT, syscall.SIGTERM)
+	defer release()
+	if err := job.Submit(interrupted, cluster); err != nil {
+		return err
+	}
+	devices := "no devices"
+	if job.Devices > 0 {
+		devices = display.Count(job.Devices, job.Device)
+	}
+	r.errs.say("Submitted job %s: %s, np = %s, with %s and %d MiB for each member.", job.Name, job.Config.Framework, job.NP, devices, job.Memory)
+	if r.detach && interrupted.Err() == nil {
+		return r.out.write(job.Name + "\n")
+	}
+	attached := attachment{cluster: cluster, id: store.JobID{Namespace: job.Namespace, Job: job.Name}, out: r.out, errs: r.errs}
+	return attached.follow(ctx, interrupted, release)
+}
