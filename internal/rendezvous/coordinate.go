@@ -32,6 +32,7 @@ type desk struct {
 	since        time.Time
 	shortSince   time.Time
 	symptomSince time.Time
+	unsaidSince  time.Time
 }
 
 // council is one round of the coordinator's decisions, which it gathers in next.
@@ -79,10 +80,10 @@ func (c *council) openDesk() {
 	d.headcount = headcount
 	if d.about != c.run.generationID() || d.phase != c.run.Phase {
 		d.about, d.phase, d.since = c.run.generationID(), c.run.Phase, c.now
-		d.shortSince, d.symptomSince = time.Time{}, time.Time{}
+		d.shortSince, d.symptomSince, d.unsaidSince = time.Time{}, time.Time{}, time.Time{}
 	}
 	if d.said != c.run.Waiting {
-		d.said, d.saidAt = c.run.Waiting, c.now
+		d.said, d.saidAt, d.unsaidSince = c.run.Waiting, c.now, time.Time{}
 	}
 }
 
@@ -220,10 +221,15 @@ func (c *council) adoptVersions() {
 
 // waitFor records what the run is waiting for; an empty text says that it no longer is.
 func (c *council) waitFor(text string, short bool) {
+	d := &c.desk
 	if text == c.run.Waiting && short == c.run.Short {
+		d.unsaidSince = time.Time{}
 		return
 	}
-	if c.reached(c.desk.since.Add(waitWorthSaying)) && c.reached(c.desk.saidAt.Add(sayAgainAfter)) {
+	if d.unsaidSince.IsZero() {
+		d.unsaidSince = c.now
+	}
+	if c.reached(d.unsaidSince.Add(waitWorthSaying)) && c.reached(d.saidAt.Add(sayAgainAfter)) {
 		c.next.Waiting, c.next.Short = text, short
 	}
 }

@@ -42,9 +42,10 @@ func (t *turn) tendRecord() {
 }
 
 // coordinatorGone trusts only a link that has worked, or a firewall would unseat every coordinator.
+// It believes a silent one that still writes, or the two sides of a partition would take turns.
 func (t *turn) coordinatorGone() bool {
 	link := t.Links[t.known.Coordinator.Member]
-	return link.Heard && (link.Silent || link.Closed)
+	return link.Heard && (link.Closed || (link.Silent && t.reached(t.wroteUnheard.Add(excuseLeases*t.self.Policy.Lease))))
 }
 
 // claim writes a record that names this member as its coordinator.

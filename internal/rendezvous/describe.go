@@ -87,7 +87,11 @@ func (t *turn) announceOutage() {
 		t.announce("%s", t.do.Status.Sentence)
 	case !t.told.blind && t.reached(t.blindSince.Add(t.self.Policy.Lease)):
 		t.told.blind = true
-		t.announce("Running workers go on, but nothing can change while %s", t.blind)
+		if t.Workers.Running {
+			t.announce("Running workers go on, but nothing can change while %s", t.blind)
+		} else {
+			t.announce("Nothing can change while %s", t.blind)
+		}
 	}
 }
 

@@ -44,14 +44,17 @@ func (c *council) reform() {
 	}
 }
 
-// handOver keeps a job that was run again from carrying on this run, whose members may be dead
-// with nobody yet the wiser. It reports true if it opened a new run, or has to wait to find out.
+// handOver keeps a job that was run again from carrying on this run, whose members may be dead or
+// stopped with nobody yet the wiser. It reports true if it opened a new run, or has to wait and see.
 func (c *council) handOver() bool {
-	heard := func(p *peer) bool { return c.usable(p) && (p.id == c.self.ID || c.Links[p.id].Heard) }
-	if _, likely := c.successor(heard); !likely {
+	newest := c.newest(func(*peer) bool { return true })
+	informed := c.job != nil && !c.job.Scheduling && c.job.Ref.Version >= newest.Job.Version
+	surelyStays := func(p *peer) bool { return informed && c.usable(p) && (p.id == c.self.ID || c.Links[p.id].Heard) }
+	if _, possible := c.successor(surelyStays); !possible {
 		return false
 	}
-	if !c.reached(c.desk.since.Add(c.self.Policy.Lease)) {
+	lease := c.self.Policy.Lease
+	if !c.reached(c.desk.since.Add(lease)) || !c.reached(c.desk.lastArrival.Add(lease)) {
 		return true
 	}
 	job, certain := c.successor(c.usable)
@@ -80,6 +83,9 @@ func (c *council) holdouts() []*peer {
 		switch {
 		case p.lost:
 		case p.seat != nil && !passed && !c.ready(p), p.Held && p.Running:
+			holdouts = append(holdouts, p)
+		case p.Member != nil && p.Running && p.Run != c.run.ID && !c.reached(c.desk.since.Add(c.self.Policy.Lease)):
+			// A member of the run before may be just between two sessions.
 			holdouts = append(holdouts, p)
 		}
 	}

@@ -26,6 +26,8 @@ type State struct {
 	answered  uint64
 	// listening is the last Actions.Listen.
 	listening []Contact
+	// wroteUnheard is when the coordinator last wrote the record while its beacon was silent.
+	wroteUnheard time.Time
 
 	// blindSince is when Consul's record became unusable, and zero while it is usable.
 	blindSince time.Time
@@ -94,6 +96,9 @@ func (t *turn) learn() {
 		if t.known == nil || t.known.generationID() != stored.generationID() || t.known.Phase != stored.Phase {
 			t.knownSince = t.now
 		}
+		if stored != t.known && t.Links[stored.Coordinator.Member].Silent {
+			t.wroteUnheard = t.now
+		}
 		t.known = stored
 	}
 	if t.known == nil {
@@ -101,6 +106,9 @@ func (t *turn) learn() {
 	}
 	if !t.known.Phase.Over() && t.sameJob() {
 		t.joined = t.known.ID
+	}
+	if !t.Links[t.known.Coordinator.Member].Silent {
+		t.wroteUnheard = time.Time{}
 	}
 	t.nodeRank = t.known.Generation.NodeRank(t.self.ID)
 }

@@ -18,6 +18,10 @@ func (w *World) checkRecord(run *rendezvous.Run) {
 		return
 	}
 	t := &w.truth
+	const stormWrites, stormTime = 40, 2 * time.Second
+	if t.writes = append(t.writes, w.now); len(t.writes) > stormWrites && w.now-t.writes[len(t.writes)-stormWrites] < stormTime {
+		w.fail("the run record was written %d times in %s", stormWrites, stormTime)
+	}
 	r := t.runs[run.ID]
 	if r == nil {
 		r = &runTruth{record: &rendezvous.Run{Phase: rendezvous.Forming}}

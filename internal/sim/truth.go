@@ -20,6 +20,8 @@ type truth struct {
 	// troubles counts the times that a fault began or ended, or an agent came or went.
 	troubles    int
 	lastTrouble time.Duration
+	// writes holds the times at which the run record was written.
+	writes []time.Duration
 	// sizes holds what each role's jobspec or count ever asked for, and edits what an operator did.
 	sizes map[string][]rendezvous.NP
 	edits []rendezvous.NP
