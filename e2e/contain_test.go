@@ -199,6 +199,23 @@ func testStraysDoNotOutliveTheAgent(t *testing.T, c *cluster) {
 	}
 }
 
+func TestAgentKilledWhileNomadIsAway(t *testing.T) {
+	t.Parallel()
+	c := privateCluster(t, devcluster.Options{})
+	j := c.run(spec{Script: leaveStray + untilDone})
+	j.waitLines("strays", 1)
+	seat := j.waitGeneration(0, 1).Seats[0]
+	workers := j.workerPids(seat)
+	j.runningAlloc()
+
+	c.Clients[0].Stop(syscall.SIGINT)
+	must(t, syscall.Kill(j.agentPid(seat.Alloc), syscall.SIGKILL))
+	j.waitGone(workers...)
+	must(t, c.Clients[0].Start(t.Context()))
+	j.waitFailed(1)
+	must(t, lockIsFree(j))
+}
+
 func testAgentIsOutOfReach(t *testing.T, c *cluster, tokenFile string) {
 	neighbour := c.run(spec{Script: untilDone})
 	neighbour.waitGeneration(0, 1)
@@ -269,13 +286,13 @@ func testSymlinksDoNotSteerTheAgent(t *testing.T, c *cluster) {
 const showUser = `
 echo "user $(id -un) $USER, $(grep NoNewPrivs /proc/self/status | tr -d '\t')"
 touch here local/x secrets/x tmp/x "$NOMAD_ALLOC_DIR/data/x" && echo "can write" >/dev/stderr
-[ -d "$HOME" ] && echo "home $HOME."`
+[ -w "$HOME" ] && echo "has a home"`
 
 func testUsers(t *testing.T, c *cluster) {
 	byDefault, named := c.run(spec{Script: showUser}), c.run(spec{Script: showUser, Task: `user = "daemon"`})
 	root, unknown := c.run(spec{Script: showUser, Task: `user = "0"`}), c.run(spec{Script: showUser, Task: `user = "no-such-user"`})
-	byDefault.waitLog("user nobody nobody, NoNewPrivs:1", "can write", "/train.")
-	named.waitLog("user daemon daemon", "can write")
+	byDefault.waitLog("user nobody nobody, NoNewPrivs:1", "can write", "has a home")
+	named.waitLog("user daemon daemon", "can write", "has a home")
 	root.waitFailed(1)
 	root.waitEvent(`user "0"`, "allow_root")
 	unknown.waitFailed(1)

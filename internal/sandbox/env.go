@@ -4,6 +4,8 @@ import (
 	"maps"
 	"slices"
 	"strings"
+
+	"golang.org/x/sys/unix"
 )
 
 // credentialPrefixes start the variables through which Nomad and this plugin
@@ -33,9 +35,10 @@ func (spec Spec) TaskEnv(taskEnv map[string]string, nomadEnv []string) map[strin
 			delete(env, name)
 		}
 	}
-	// Frameworks write caches under HOME, and "nobody" has none.
+	// Frameworks write caches under HOME, and system users have none of their own.
 	home := spec.User.Home
-	if !isDir(home) || home == "/" {
+	var stat unix.Stat_t
+	if unix.Stat(home, &stat) != nil || stat.Uid != spec.User.UID {
 		home = spec.TaskDir
 	}
 	for name, value := range map[string]string{"HOME": home, "USER": spec.User.Name, "LOGNAME": spec.User.Name} {
