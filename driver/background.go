@@ -9,9 +9,11 @@ import (
 
 // runBackground starts the work that only the plugin process that stays may do.
 func (d *driver) runBackground(ctx context.Context, s *settings) {
+	go d.serveMetrics(ctx, s)
 	if !s.Consul.Enabled {
 		return
 	}
+	go d.collectEndedJobs(ctx, s)
 	// The fingerprint reports what keeps a client from being made.
 	consul, consulErr := s.consulClient()
 	nomad, nomadErr := s.nomadClient()
