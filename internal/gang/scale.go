@@ -76,10 +76,14 @@ func (a *Arbiter) restore(ctx context.Context, next Record, job contender, group
 	return a.save(ctx, &next)
 }
 
+// unpin removes the tag until Nomad finds no more, as each scaling copies it to the new version.
+// It also fails where tagging did, and a tag that stays only keeps the job listed.
 func (a *Arbiter) unpin(ctx context.Context, job contender) {
-	// This fails where tagging did, and a tag that stays only keeps the job listed.
-	if _, err := a.Nomad.Jobs().UntagVersion(job.Job, pinTag, writeOptions(ctx, job)); err != nil {
-		a.Logger.Debug("the job's tag was not removed", "job", job.Job, "error", err)
+	for range job.version + uint64(2*len(job.counts)) + 1 {
+		if _, err := a.Nomad.Jobs().UntagVersion(job.Job, pinTag, writeOptions(ctx, job)); err != nil {
+			a.Logger.Debug("no more tags to remove", "job", job.Job, "reply", err)
+			return
+		}
 	}
 }
 
