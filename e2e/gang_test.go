@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -180,6 +181,12 @@ func TestGangRepairsAnInterruptedYield(t *testing.T) {
 	must(t, err)
 	_, err = c.Consul.KV().Put(&consul.KVPair{Key: "elastic/.yield/default/" + j.ID, Value: record}, nil)
 	must(t, err)
+	eventually(t, "both tasks to start", func() error {
+		if events := j.events(); strings.Count(events, "Task started by client") < 2 {
+			return errors.New(events)
+		}
+		return nil
+	})
 	must(t, syscall.Kill(c.Clients[0].PluginPid(), syscall.SIGKILL))
 
 	j.waitYield(gang.Returned, 1, 3)

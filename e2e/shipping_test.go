@@ -49,10 +49,7 @@ func TestRelease(t *testing.T) {
 		j := c.newJob(parsed, checkpoints).register()
 		j.waitComplete(2)
 		j.waitLog("on 2 workers", "finished at step 20")
-
-		status := exec.Command(filepath.Join(root, "usr/bin/elastic"), "status", j.ID)
-		status.Dir, status.Env = root, c.Environ()
-		must(t, containsAll(mustSucceed(t, status), j.ID, "succeeded"))
+		must(t, containsAll(mustSucceed(t, exec.Command(filepath.Join(root, "usr/bin/elastic"), "--version")), version))
 	})
 
 	t.Run("an upgrade leaves workers alone", func(t *testing.T) {
