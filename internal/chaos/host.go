@@ -87,7 +87,8 @@ func (h *host) ready() error {
 	if len(h.find(devcluster.Process.IsPlugin)) == 0 {
 		return errors.New(h.name + " has no plugin running")
 	}
-	return devcluster.DriverHealthy(node)
+	// Nomad listens only once it has recovered its tasks.
+	return errors.Join(devcluster.DriverHealthy(node), devcluster.Listening(fmt.Sprintf("%s:%d", h.address, nomadHTTP)))
 }
 
 func (h *host) find(match func(devcluster.Process) bool) []devcluster.Process {

@@ -16,7 +16,7 @@ type planned struct {
 	// joins puts the fault in the same round as the one before, after a pause.
 	joins bool
 	pause time.Duration
-	// An outage lasts until the job has dropped the member, if untilLost is set, and otherwise for hold.
+	// A fault lasts for hold, or with untilLost until the job has dropped the member that it silenced.
 	untilLost bool
 	hold      time.Duration
 }
@@ -32,7 +32,7 @@ func plan(random *rand.Rand, faults int) []planned {
 		}
 		list = append(list, planned{
 			kind: deck[0], hosts: random.Perm(hostCount),
-			joins: random.IntN(2) == 0, pause: time.Duration(random.IntN(1000)) * time.Millisecond,
+			joins: random.IntN(5) < 3, pause: time.Duration(random.IntN(1000)) * time.Millisecond,
 			untilLost: random.IntN(2) == 0, hold: time.Duration(200+random.IntN(3800)) * time.Millisecond,
 		})
 		deck = deck[1:]

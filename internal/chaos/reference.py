@@ -17,14 +17,13 @@ def distance(steps: list[int], weights: dict[str, torch.Tensor]) -> float:
     model, optimizer = train.build()
     for step in steps:
         train.train_step(model, optimizer, step, 0, 1)
-    return torch.cat([(value - weights[name]).flatten() for name, value in model.state_dict().items()]).abs().max().item()
+    differences = [(value - weights[name]).flatten() for name, value in model.state_dict().items()]
+    return torch.cat(differences).abs().max().item()
 
 
 torch.set_num_threads(1)
 final = torch.load(train.checkpoints(Path(sys.argv[1]))[-1])
 every = list(range(1, final["step"] + 1))
 all_but_one = [step for step in every if step != len(every) // 2]
-json.dump(
-    {"steps": len(every), "undisturbed": distance(every, final["model"]), "control": distance(all_but_one, final["model"])},
-    sys.stdout,
-)
+undisturbed, control = distance(every, final["model"]), distance(all_but_one, final["model"])
+print(json.dumps({"steps": len(every), "undisturbed": undisturbed, "control": control}))

@@ -97,9 +97,9 @@ func (r *rig) inject(ctx context.Context, current *round, fault planned) (err er
 	if undo != nil {
 		current.repairs = append(current.repairs, undo)
 	}
-	if fault.kind.Outage() && fault.untilLost && fault.kind.Total() {
+	if fault.untilLost && fault.kind.Total() {
 		current.lost, current.lostAt = target, at
-	} else if fault.kind.Outage() {
+	} else if undo != nil {
 		current.hold = max(current.hold, fault.hold)
 	}
 	return nil

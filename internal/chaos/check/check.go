@@ -78,7 +78,7 @@ func (h History) Check() error {
 			c.survivorsKeepOrder(c.generations[i-1].first(), g.first())
 		}
 	}
-	c.everyGenerationHasACause()
+	c.quietOutsideRounds()
 	for _, round := range h.Rounds {
 		c.checkRound(round)
 	}

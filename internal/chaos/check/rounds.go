@@ -2,8 +2,8 @@ package check
 
 import "slices"
 
-// everyGenerationHasACause finds generations that formed while the job was left alone.
-func (c *checker) everyGenerationHasACause() {
+// quietOutsideRounds checks the time before the first fault and after the last.
+func (c *checker) quietOutsideRounds() {
 	for _, g := range c.generations {
 		w := g.first()
 		beforeFaults := len(c.Rounds) == 0 || w.Began.Before(c.Rounds[0].Began)
