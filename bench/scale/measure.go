@@ -1,0 +1,162 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"strconv"
+	"time"
+
+	"github.com/prometheus/procfs"
+
+	"nomad-driver-elastic/internal/devcluster"
+	"nomad-driver-elastic/internal/rendezvous"
+	"nomad-driver-elastic/internal/store"
+	"nomad-driver-elastic/internal/wake"
+)
+
+// quietTime without a request or a write ends an event, so that the services' new tags count towards it.
+const quietTime = time.Second
+
+// cost is a reading of all counters, or the difference of two.
+type cost struct {
+	seconds, requests, idle, received, writes, consulCPU, membersCPU float64
+}
+
+func (a cost) minus(b cost) cost {
+	return cost{
+		a.seconds - b.seconds, a.requests - b.requests, a.idle - b.idle, a.received - b.received,
+		a.writes - b.writes, a.consulCPU - b.consulCPU, a.membersCPU - b.membersCPU,
+	}
+}
+
+type result struct {
+	size                 int
+	failure, replacement []cost
+	steady               cost
+	storedBytes          int
+}
+
+type rig struct {
+	*job
+	cluster *devcluster.Cluster
+}
+
+func measure(ctx context.Context, cluster *devcluster.Cluster, size int) (measured result, err error) {
+	ctx, cancel := context.WithCancel(ctx)
+	r := rig{cluster: cluster, job: &job{
+		ctx: ctx, address: cluster.ConsulAddr, size: size,
+		starts: map[uint64]int{}, formed: make(chan time.Time, 1), exits: make(chan rendezvous.Exit, 1),
+	}}
+	defer r.running.Wait()
+	defer cancel()
+	measured.size = size
+	for range size + 1 {
+		if err := r.add(); err != nil {
+			return measured, err
+		}
+	}
+	if _, err := r.awaitGeneration(); err != nil {
+		return measured, err
+	}
+	for range *rounds {
+		failure, err := r.event(func(n *node) { n.workers.end(&rendezvous.Failure{ExitCode: 1, At: time.Now()}) })
+		if err != nil {
+			return measured, err
+		}
+		replacement, err := r.event(func(n *node) { n.kill(); n.workers.end(nil) })
+		if err := errors.Join(err, r.add()); err != nil {
+			return measured, err
+		}
+		measured.failure, measured.replacement = append(measured.failure, failure), append(measured.replacement, replacement)
+	}
+	if measured.steady, err = r.watchSteady(); err != nil {
+		return measured, err
+	}
+	if want := 1 + 2**rounds; r.generations() != want {
+		return measured, fmt.Errorf("%d generations formed where %d should have", r.generations(), want)
+	}
+	pairs, _, err := cluster.Consul.KV().List(jobID.Dir(store.DefaultPrefix), nil)
+	for _, pair := range pairs {
+		measured.storedBytes += len(pair.Key) + len(pair.Value)
+	}
+	return measured, err
+}
+
+// event measures the time from a strike to the last member's start of the next generation, and the
+// rest up to the quiet after it.
+func (r rig) event(strike func(*node)) (cost, error) {
+	before, err := r.awaitQuiet()
+	if err != nil {
+		return cost{}, err
+	}
+	victim := r.victim()
+	if victim == nil {
+		return cost{}, errors.New("the generation did not last")
+	}
+	began := time.Now()
+	strike(victim)
+	formed, err := r.awaitGeneration()
+	if err != nil {
+		return cost{}, err
+	}
+	if !victim.workers.State().Running {
+		// As the driver does for an agent that was killed.
+		if err := store.Open(r.cluster.Consul, store.DefaultPrefix, jobID).Withdraw(r.ctx, victim.Self.ID, false); err != nil {
+			return cost{}, err
+		}
+	}
+	after, err := r.awaitQuiet()
+	spent := after.minus(before)
+	spent.seconds = formed.Sub(began).Seconds()
+	return spent, err
+}
+
+func (r rig) watchSteady() (cost, error) {
+	before, err := r.awaitQuiet()
+	if err != nil {
+		return cost{}, err
+	}
+	wake.Sleep(r.ctx, *steady)
+	after, err := r.read()
+	return after.minus(before), errors.Join(err, r.ctx.Err())
+}
+
+func (r rig) awaitQuiet() (cost, error) {
+	last, err := r.read()
+	for deadline := time.Now().Add(patience); err == nil && wake.Sleep(r.ctx, quietTime); {
+		var now cost
+		if now, err = r.read(); now.requests == last.requests && now.writes == last.writes {
+			return now, err
+		}
+		if last = now; time.Now().After(deadline) {
+			return now, errors.New("the members never fall quiet")
+		}
+	}
+	return cost{}, errors.Join(err, r.ctx.Err())
+}
+
+func (r rig) read() (cost, error) {
+	self, err := r.cluster.Consul.Agent().Self()
+	if err != nil {
+		return cost{}, err
+	}
+	raft, _ := self["Stats"]["raft"].(map[string]any)
+	writes, writesErr := strconv.ParseFloat(fmt.Sprint(raft["last_log_index"]), 64)
+	consulCPU, consulErr := cpuTime(r.cluster.ConsulPid())
+	membersCPU, membersErr := cpuTime(os.Getpid())
+	return cost{
+		seconds: float64(time.Now().UnixMilli()) / 1000, writes: writes, consulCPU: consulCPU, membersCPU: membersCPU,
+		requests: float64(r.meter.requests.Load()), idle: float64(r.meter.idle.Load()), received: float64(r.meter.received.Load()),
+	}, errors.Join(writesErr, consulErr, membersErr)
+}
+
+func cpuTime(pid int) (float64, error) {
+	proc, err := procfs.NewProc(pid)
+	if err != nil {
+		return 0, err
+	}
+	stat, err := proc.Stat()
+	return stat.CPUTime(), err
+}

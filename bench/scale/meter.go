@@ -1,0 +1,61 @@
+package main
+
+import (
+	"io"
+	"net/http"
+	"strings"
+	"sync"
+	"sync/atomic"
+
+	consul "github.com/hashicorp/consul/api"
+)
+
+// meter counts what all members ask of Consul.
+type meter struct {
+	// idle counts what a member sends whether or not anything happens: beats, and watches that ran out.
+	requests, idle, received atomic.Int64
+}
+
+// client returns a client of its own for one member, set up as the agent's is.
+func (m *meter) client(address string) (*consul.Client, *http.Transport, error) {
+	transport := &http.Transport{MaxIdleConnsPerHost: 6, DisableCompression: true}
+	client, err := consul.NewClient(&consul.Config{Address: address, HttpClient: &http.Client{Transport: &tap{meter: m, next: transport}}})
+	return client, transport, err
+}
+
+type tap struct {
+	meter *meter
+	next  http.RoundTripper
+	// watches holds the last query for each path.
+	watches sync.Map
+}
+
+func (t *tap) RoundTrip(request *http.Request) (*http.Response, error) {
+	url := request.URL
+	idle := strings.HasPrefix(url.Path, "/v1/agent/check/update/")
+	if request.Method == http.MethodGet {
+		last, _ := t.watches.Swap(url.Path, url.RawQuery)
+		idle = last == url.RawQuery && url.Query().Has("index")
+	}
+	if idle {
+		t.meter.idle.Add(1)
+	} else {
+		t.meter.requests.Add(1)
+	}
+	response, err := t.next.RoundTrip(request)
+	if err == nil {
+		response.Body = countedBody{response.Body, &t.meter.received}
+	}
+	return response, err
+}
+
+type countedBody struct {
+	io.ReadCloser
+	total *atomic.Int64
+}
+
+func (b countedBody) Read(p []byte) (int, error) {
+	n, err := b.ReadCloser.Read(p)
+	b.total.Add(int64(n))
+	return n, err
+}
