@@ -25,7 +25,7 @@ type benchCase struct {
 
 func allCases() []benchCase {
 	recovery := func(name, framework string, peer bool, open func(*trial) (launcher, error)) benchCase {
-		return benchCase{name, peer, func(ctx context.Context, b *bench) error { return runTrial(ctx, b, name, framework, open) }}
+		return benchCase{name, peer, func(ctx context.Context, b *bench) error { return runTrials(ctx, b, name, framework, open) }}
 	}
 	return []benchCase{
 		recovery(torchWarm, "torch", false, openElastic(true)),

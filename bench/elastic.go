@@ -22,7 +22,7 @@ type elastic struct {
 
 func openElastic(preload bool) func(*trial) (launcher, error) {
 	return func(t *trial) (launcher, error) {
-		e := newElastic(t, t.trainingScript(), fullSize)
+		e := newElastic(t, t.trainingScript())
 		e.task().Config["np"] = fmt.Sprintf("%d:%d", fullSize-1, fullSize)
 		if e.preload = preload; preload {
 			e.task().Config["preload"] = []string{t.framework}
@@ -31,11 +31,11 @@ func openElastic(preload bool) func(*trial) (launcher, error) {
 	}
 }
 
-func newElastic(t *trial, script string, count int) *elastic {
+func newElastic(t *trial, script string) *elastic {
 	task := nomad.NewTask("train", "elastic").Require(&nomad.Resources{MemoryMB: new(2048)})
 	task.Config = map[string]any{"command": t.python(t.framework), "args": []string{script}, "framework": t.framework}
 	task.Env = t.env()
-	group := nomad.NewTaskGroup("workers", count).AddTask(task)
+	group := nomad.NewTaskGroup("workers", 0).AddTask(task)
 	// A killed member stays away, as it does under the other launchers.
 	group.RestartPolicy = &nomad.RestartPolicy{Attempts: new(0), Mode: new("fail")}
 	group.ReschedulePolicy = &nomad.ReschedulePolicy{Attempts: new(0), Unlimited: new(false)}
@@ -44,7 +44,8 @@ func newElastic(t *trial, script string, count int) *elastic {
 
 func (e *elastic) task() *nomad.Task { return e.job.TaskGroups[0].Tasks[0] }
 
-func (e *elastic) start() error {
+func (e *elastic) start(members int) error {
+	e.job.TaskGroups[0].Count = &members
 	_, _, err := e.cluster.Nomad.Jobs().Register(e.job, nil)
 	return err
 }
@@ -85,6 +86,8 @@ func (e *elastic) ready() bool {
 	}
 	return true
 }
+
+func (e *elastic) tend() {}
 
 func (e *elastic) victim(w *world) int { return w.pids[w.size-1] }
 

@@ -116,17 +116,18 @@ func end(processes []*standby) {
 	}
 }
 
-func (f *floor) start() error {
+func (f *floor) start(members int) error {
 	if err := f.refill(); err != nil {
 		return err
 	}
 	if err := until(f.ctx, recoveryTimeout, "imports", f.ready); err != nil {
 		return err
 	}
-	return f.replace(fullSize)
+	return f.replace(members)
 }
 
 func (f *floor) began() (time.Time, error) { return f.released, nil }
+func (f *floor) tend()                     {}
 func (f *floor) victim(w *world) int       { return w.pids[w.size-1] }
 func (f *floor) killWorker(pid int) error  { return errors.Join(f.kill(pid), f.replace(fullSize)) }
 func (f *floor) killMember(pid int) error  { return errors.Join(f.kill(pid), f.replace(fullSize-1)) }

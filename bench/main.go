@@ -84,7 +84,6 @@ func run(ctx context.Context, rounds int, pattern, etcd string, keep bool) (err 
 				return ctx.Err()
 			} else if err != nil {
 				progress("  %v", err)
-				b.results.add(c.name, unfinished, 1)
 				if !c.peer {
 					failures = errors.Join(failures, fmt.Errorf("%s: %w", c.name, err))
 				}

@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"nomad-driver-elastic/internal/devcluster"
@@ -20,12 +21,14 @@ type peer struct {
 	command func(member int) []string
 	extra   map[string]string
 	members []*devcluster.Daemon
+	// killed is the member that is meant to stay away, or -1.
+	killed  int
 	started time.Time
 }
 
 func newPeer(t *trial) (*peer, error) {
 	machine, err := devcluster.NewMachine(devcluster.Isolation{})
-	return &peer{trial: t, machine: machine, extra: map[string]string{}}, err
+	return &peer{trial: t, machine: machine, killed: -1, extra: map[string]string{}}, err
 }
 
 // freePort returns a loopback port that nothing listens on.
@@ -52,6 +55,9 @@ func openTorchrun(tuned bool) func(*trial) (launcher, error) {
 		if err != nil {
 			return nil, err
 		}
+		if !tuned {
+			t.timeout *= 2
+		}
 		p.command = func(member int) []string {
 			// On one machine, every member would take itself for the host of the store.
 			conf := fmt.Sprintf("--rdzv-conf=is_host=%t", member == 0)
@@ -61,8 +67,8 @@ func openTorchrun(tuned bool) func(*trial) (launcher, error) {
 				"--local-addr=127.0.0.1",
 			}
 			if tuned {
-				// These take whole seconds, and none can be 0. With one attempt, live members are taken for dead.
-				conf += ",last_call_timeout=1,keep_alive_interval=1,keep_alive_max_attempt=2"
+				// These take whole seconds, and none can be 0. With fewer attempts, live members are taken for dead.
+				conf += ",last_call_timeout=1,keep_alive_interval=1,keep_alive_max_attempt=3"
 				argv = append(argv, "--monitor-interval=0.01")
 			}
 			return append(argv, conf, t.trainingScript())
@@ -122,9 +128,9 @@ func (p *peer) startEtcd() (int, error) {
 	return clientPort, pause(p.ctx, 2*time.Second) // its election
 }
 
-func (p *peer) start() error {
+func (p *peer) start(members int) error {
 	p.started = time.Now()
-	for range fullSize {
+	for range members {
 		if err := p.addMember(); err != nil {
 			return err
 		}
@@ -147,16 +153,38 @@ func (p *peer) victim(w *world) int {
 }
 
 func (p *peer) addMember() error {
+	p.members = append(p.members, nil)
+	return p.launch(len(p.members) - 1)
+}
+
+func (p *peer) launch(member int) error {
 	env := append(output.Environ(p.env()), output.Environ(p.extra)...)
-	member, err := p.machine.Start(devcluster.Command{
-		Argv: p.command(len(p.members)),
+	daemon, err := p.machine.Start(devcluster.Command{
+		Argv: p.command(member),
 		Env:  append(env, "PATH="+os.Getenv("PATH"), "HOME="+p.dir, "TMPDIR="+p.dir),
-		Log:  filepath.Join(p.dir, fmt.Sprintf("member.%d.log", len(p.members))),
+		Log:  filepath.Join(p.dir, fmt.Sprintf("member.%d.log", member)),
 	})
 	if err == nil {
-		p.members = append(p.members, member)
+		p.members[member] = daemon
 	}
 	return err
+}
+
+func (p *peer) killMember(workerPid int) error {
+	agent := parentOf(workerPid)
+	p.killed = slices.IndexFunc(p.members, func(member *devcluster.Daemon) bool { return member.Pid == agent })
+	return p.trial.killMember(workerPid)
+}
+
+// tend restarts at once a launcher that gave up, as a scheduler would. Paddle's often does when
+// two workers fail together.
+func (p *peer) tend() {
+	for i, member := range p.members {
+		if i != p.killed && !member.Running() {
+			progress("  restarting member %d, whose launcher has exited", i)
+			_ = p.launch(i) // tried again on the next call
+		}
+	}
 }
 
 func (p *peer) close() error { return p.machine.Close() }

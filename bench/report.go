@@ -27,12 +27,12 @@ const (
 	silentSpeed  figure = "% of bare speed, silent"
 	floodSpeed   figure = "% of bare speed, 10,000 lines/s"
 	floodCPU     figure = "agent's CPU then, % of a core"
-	unfinished   figure = "trials not finished"
 )
 
 // These follow a case's name, for the further rows that it gives.
 const (
 	withStop    = ", with killing the old workers"
+	unfinished  = ", unfinished"
 	interpreter = ", a warm interpreter"
 )
 
@@ -79,14 +79,16 @@ func (r results) print(w io.Writer, cases []benchCase, took time.Duration) {
 	}
 	text := fmt.Sprintf("%d cores of %s; measured in %s. Each cell is the median and the range.\n", runtime.NumCPU(), processor(), took.Round(time.Second))
 	text += r.table("Seconds to the first all-reduce", names, workerKilled, memberKilled, scaleUp, coldStart)
+	for _, c := range cases {
+		for _, f := range []figure{workerKilled, memberKilled, scaleUp, coldStart} {
+			if count := len(r[c.name+unfinished][f]); count > 0 {
+				text += fmt.Sprintf("\nLeft out: %s did not get back to training in %d trials of %q.\n", c.name, count, f)
+			}
+		}
+	}
 	text += r.table("One member's agent", names, resident, unshared, idleCPU)
 	text += r.table("Training speed", names, silentSpeed, floodSpeed, floodCPU)
 	text += r.targets()
-	for _, name := range names {
-		if count := len(r[name][unfinished]); count > 0 {
-			text += fmt.Sprintf("\n%s: %d %s.\n", name, count, unfinished)
-		}
-	}
 	_, _ = io.WriteString(w, text)
 }
 
@@ -106,11 +108,11 @@ func (r results) table(title string, names []string, figures ...figure) string {
 	}
 	var rows [][]string
 	for _, name := range names {
-		row := []string{name, strconv.Itoa(len(r[name][figures[0]]))}
+		row, count := []string{name, ""}, 0
 		for _, f := range figures {
-			row = append(row, r[name][f].String())
+			row, count = append(row, r[name][f].String()), max(count, len(r[name][f]))
 		}
-		if strings.Join(row[2:], "") != "" {
+		if row[1] = strconv.Itoa(count); count > 0 {
 			rows = append(rows, row)
 		}
 	}

@@ -55,10 +55,10 @@ func measureSpeed(ctx context.Context, b *bench) (err error) {
 		return err
 	}
 	defer func() { _ = listener.Close() }()
-	job := newElastic(t, t.script("speed"), 1)
+	job := newElastic(t, t.script("speed"))
 	env := job.task().Env
 	env["BENCH_PORT"] = strconv.Itoa(listener.Addr().(*net.TCPAddr).Port)
-	if err := job.start(); err != nil {
+	if err := job.start(1); err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, job.close()) }()

@@ -15,9 +15,8 @@ import (
 const (
 	// A job has this many members of one worker each, and may have one fewer. At its maximum
 	// no launcher waits for more, which is the best case for the peers.
-	fullSize = 3
-	// recoveryTimeout is twice what the slowest launcher needs.
-	recoveryTimeout = 100 * time.Second
+	fullSize        = 3
+	recoveryTimeout = time.Minute
 	// restPeriod is how long a world must have run, with nothing else going on, before an event.
 	restPeriod = time.Second
 	idlePeriod = 3 * time.Second
@@ -25,9 +24,11 @@ const (
 
 // A launcher runs one job.
 type launcher interface {
-	// start starts a job of fullSize members. began is asked once they have met.
-	start() error
+	start(members int) error
+	// began is asked once fullSize members have met.
 	began() (time.Time, error)
+	// tend is called while the benchmark waits.
+	tend()
 	// ready is false while the launcher is still preparing for the next event.
 	ready() bool
 	// victim returns a worker whose member the job can do without.
@@ -45,12 +46,14 @@ type trial struct {
 	name, framework string
 	id, dir         string
 	steps           *stepLog
+	launcher        launcher
+	timeout         time.Duration
 	killedAt        time.Time
 }
 
 func newTrial(ctx context.Context, b *bench, name, framework string) (*trial, error) {
 	b.trials++
-	t := &trial{bench: b, ctx: ctx, name: name, framework: framework, id: fmt.Sprint("bench-", b.trials)}
+	t := &trial{bench: b, ctx: ctx, name: name, framework: framework, timeout: recoveryTimeout, id: fmt.Sprint("bench-", b.trials)}
 	t.dir = filepath.Join(b.dir, t.id)
 	return t, os.Mkdir(t.dir, 0o755)
 }
@@ -64,81 +67,102 @@ func (t *trial) env() map[string]string {
 
 func (t *trial) trainingScript() string { return t.script("train_" + t.framework) }
 
-func runTrial(ctx context.Context, b *bench, name, framework string, open func(*trial) (launcher, error)) (err error) {
-	t, err := newTrial(ctx, b, name, framework)
-	if err != nil {
-		return err
-	}
-	if t.steps, err = createStepLog(t.env()["STEP_LOG"]); err != nil {
-		return err
-	}
-	defer func() { _ = t.steps.file.Close() }()
-	l, err := open(t)
-	if err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, l.close()) }()
-
-	if err := t.startJob(l); err != nil {
-		return fmt.Errorf("%s: %w", coldStart, err)
-	}
-	for _, event := range []struct {
-		name          figure
-		before, after int
-		cause         func(*world) error
-	}{
-		{workerKilled, fullSize, fullSize, func(w *world) error { return l.killWorker(l.victim(w)) }},
-		{memberKilled, fullSize, fullSize - 1, func(w *world) error { return l.killMember(l.victim(w)) }},
-		{scaleUp, fullSize - 1, fullSize, func(*world) error { return l.addMember() }},
-	} {
-		if err := t.measure(l, event.name, event.before, event.after, event.cause); err != nil {
-			return fmt.Errorf("%s: %w", event.name, err)
-		}
-	}
-	return nil
+type event struct {
+	name          figure
+	before, after int
+	cause         func(launcher, *world) error
 }
 
-func (t *trial) startJob(l launcher) error {
-	if err := l.start(); err != nil {
+var events = []event{
+	{workerKilled, fullSize, fullSize, func(l launcher, w *world) error { return l.killWorker(l.victim(w)) }},
+	{memberKilled, fullSize, fullSize - 1, func(l launcher, w *world) error { return l.killMember(l.victim(w)) }},
+	{scaleUp, fullSize - 1, fullSize, func(l launcher, _ *world) error { return l.addMember() }},
+}
+
+// runTrials goes through the events in one job, and starts another for those that follow a failure.
+func runTrials(ctx context.Context, b *bench, name, framework string, open func(*trial) (launcher, error)) (failures error) {
+	for left := events; len(left) > 0 && ctx.Err() == nil; {
+		t, err := newTrial(ctx, b, name, framework)
+		if err != nil {
+			return err
+		}
+		tried, err := t.run(open, left)
+		if failures = errors.Join(failures, err); tried == 0 {
+			break
+		}
+		left = left[tried:]
+	}
+	return failures
+}
+
+func (t *trial) run(open func(*trial) (launcher, error), left []event) (tried int, err error) {
+	if t.steps, err = createStepLog(t.env()["STEP_LOG"]); err != nil {
+		return 0, err
+	}
+	defer func() { _ = t.steps.file.Close() }()
+	if t.launcher, err = open(t); err != nil {
+		return 0, err
+	}
+	defer func() { err = errors.Join(err, t.launcher.close()) }()
+
+	if err := t.startJob(left[0].before, len(left) == len(events)); err != nil {
+		return 0, t.missed(coldStart, err)
+	}
+	for i, e := range left {
+		if err := t.measure(e); err != nil {
+			return i + 1, t.missed(e.name, err)
+		}
+	}
+	return len(left), nil
+}
+
+func (t *trial) missed(f figure, err error) error {
+	t.results.add(t.name+unfinished, f, 1)
+	return fmt.Errorf("%s: %w", f, err)
+}
+
+func (t *trial) startJob(size int, measured bool) error {
+	l := t.launcher
+	if err := l.start(size); err != nil {
 		return err
 	}
-	first, err := t.awaitWorld(time.Time{}, fullSize)
-	if err != nil {
+	first, err := t.awaitWorld(time.Time{}, size)
+	if _, isFloor := l.(*floor); err != nil || isFloor || !measured {
 		return err
 	}
 	began, err := l.began()
-	if _, isFloor := l.(*floor); err != nil || isFloor {
+	if err != nil {
 		return err
 	}
 	t.note(coldStart, first.formed.Sub(began))
-	w, err := t.awaitRest(l, fullSize)
+	w, err := t.awaitRest(size)
 	if err != nil {
 		return err
 	}
 	return t.measureFootprint(parentOf(l.victim(w)))
 }
 
-func (t *trial) measure(l launcher, event figure, before, after int, cause func(*world) error) error {
-	old, err := t.awaitRest(l, before)
+func (t *trial) measure(e event) error {
+	old, err := t.awaitRest(e.before)
 	if err != nil {
 		return err
 	}
-	if err := cause(old); err != nil {
+	if err := e.cause(t.launcher, old); err != nil {
 		return err
 	}
-	next, err := t.awaitWorld(old.formed, after)
+	next, err := t.awaitWorld(old.formed, e.after)
 	if err != nil {
 		return err
 	}
 	from := t.killedAt
-	if event == scaleUp {
+	if e.name == scaleUp {
 		from = old.lastStep
 	}
-	if f, isFloor := l.(*floor); isFloor {
-		t.results.add(t.name+withStop, event, next.formed.Sub(from).Seconds())
+	if f, isFloor := t.launcher.(*floor); isFloor {
+		t.results.add(t.name+withStop, e.name, next.formed.Sub(from).Seconds())
 		from = f.released
 	}
-	t.note(event, next.formed.Sub(from))
+	t.note(e.name, next.formed.Sub(from))
 	return nil
 }
 
@@ -148,7 +172,8 @@ func (t *trial) note(event figure, took time.Duration) {
 }
 
 func (t *trial) awaitWorld(since time.Time, size int) (w *world, err error) {
-	err = until(t.ctx, recoveryTimeout, fmt.Sprintf("world of %d", size), func() bool {
+	err = until(t.ctx, t.timeout, fmt.Sprintf("world of %d", size), func() bool {
+		t.launcher.tend()
 		w = t.steps.firstAfter(since, size)
 		return w != nil
 	})
@@ -156,10 +181,11 @@ func (t *trial) awaitWorld(since time.Time, size int) (w *world, err error) {
 }
 
 // awaitRest returns a world of the given size that is training undisturbed.
-func (t *trial) awaitRest(l launcher, size int) (w *world, err error) {
-	err = until(t.ctx, recoveryTimeout, "steady training", func() bool {
+func (t *trial) awaitRest(size int) (w *world, err error) {
+	err = until(t.ctx, t.timeout, "steady training", func() bool {
+		t.launcher.tend()
 		w = t.steps.latest()
-		return w.size == size && time.Since(w.formed) > restPeriod && time.Since(w.lastStep) < 100*time.Millisecond && l.ready()
+		return w.size == size && time.Since(w.formed) > restPeriod && time.Since(w.lastStep) < 100*time.Millisecond && t.launcher.ready()
 	})
 	return w, err
 }

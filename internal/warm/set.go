@@ -22,7 +22,11 @@ import (
 	"nomad-driver-elastic/internal/worker/output"
 )
 
-const acceleratorFiles = `/dev/(nvidia\d|kfd|dri/render|davinci\d|xpu\d|cambricon_dev|accel)`
+const (
+	acceleratorFiles = `/dev/(nvidia\d|kfd|dri/render|davinci\d|xpu\d|cambricon_dev|accel)`
+	// refillDelay keeps the next interpreter's imports from competing with the start of a script.
+	refillDelay = time.Second
+)
 
 // Config says what to keep warm.
 type Config struct {
@@ -53,12 +57,12 @@ type Set struct {
 	cancel context.CancelFunc
 	// usable checks, once, that the command can be held in the hook.
 	usable func() error
-	refill *time.Timer
 
-	mu    sync.Mutex
-	plan  plan
-	slots []slot
-	told  map[string]bool
+	mu          sync.Mutex
+	slotChanged *sync.Cond
+	plan        plan
+	slots       []slot
+	told        map[string]bool
 }
 
 type slotState int
@@ -86,7 +90,12 @@ func NewSet(c Config) *Set {
 		Variables: append([]string{}, c.Variables...), Devices: cmp.Or(c.Devices, acceleratorFiles),
 	}
 	s.usable = sync.OnceValue(s.probe)
-	s.refill = time.AfterFunc(0, s.fillEmptySlots)
+	s.slotChanged = sync.NewCond(&s.mu)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for localRank := range s.slots {
+		s.fillIfEmpty(localRank)
+	}
 	return s
 }
 
@@ -97,19 +106,27 @@ func (s *Set) Warming() bool {
 	return slices.ContainsFunc(s.slots, func(slot slot) bool { return slot.state != settled })
 }
 
-// Refill replaces, after a delay, the interpreters that were taken.
-func (s *Set) Refill(delay time.Duration) { s.refill.Reset(delay) }
-
-// Take turns a worker's interpreter into that worker, even if it is still importing.
-// It returns nil if there is none.
-func (s *Set) Take(localRank int, argv []string, env map[string]string) (*sandbox.Process, *output.Pipes) {
+// Take turns a worker's interpreter into that worker, even if it is still importing, and sees to
+// the next one. It returns nil if warming has failed, or if the context ends before there is a process.
+func (s *Set) Take(ctx context.Context, localRank int, argv []string, env map[string]string) (*sandbox.Process, *output.Pipes) {
 	changed := changes(s.config.Envs[localRank], env)
+	defer context.AfterFunc(ctx, func() { s.change(func() {}) })()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.plan.Variables = union(s.plan.Variables, slices.Collect(maps.Keys(changed)))
-	in := s.slots[localRank].in
-	s.slots[localRank] = slot{turn: s.slots[localRank].turn + 1}
+	// Starting an interpreter only now is as fast as a cold start, and tells when its imports are over.
+	s.fillIfEmpty(localRank)
+	place := &s.slots[localRank]
+	for place.state == warming && place.in == nil {
+		if ctx.Err() != nil {
+			return nil, nil
+		}
+		s.slotChanged.Wait()
+	}
+	in := place.in
+	*place = slot{turn: place.turn + 1}
 	if in == nil {
+		s.refillSoon(localRank)
 		return nil, nil
 	}
 	in.process.Enlist()
@@ -129,15 +146,24 @@ func (s *Set) Close() {
 	}
 }
 
-func (s *Set) fillEmptySlots() {
+// fillIfEmpty needs s.mu.
+func (s *Set) fillIfEmpty(localRank int) {
+	if slot := &s.slots[localRank]; slot.state == empty && s.ctx.Err() == nil {
+		slot.state = warming
+		go s.fill(localRank, slot.turn)
+	}
+}
+
+func (s *Set) refillSoon(localRank int) {
+	time.AfterFunc(refillDelay, func() { s.change(func() { s.fillIfEmpty(localRank) }) })
+}
+
+// change runs under the lock, and wakes those who wait in Take.
+func (s *Set) change(apply func()) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for localRank := range s.slots {
-		if slot := &s.slots[localRank]; slot.state == empty && s.ctx.Err() == nil {
-			slot.state = warming
-			go s.fill(localRank, slot.turn)
-		}
-	}
+	apply()
+	s.slotChanged.Broadcast()
 }
 
 // probe tries the hook on a harmless command, since a Python that ignores it would run the script.
@@ -184,9 +210,9 @@ func (s *Set) fill(localRank, turn int) {
 // attempt runs one interpreter until it is taken and launched, or has failed.
 func (s *Set) attempt(localRank, turn int, deadline time.Time) (again bool, err error) {
 	s.mu.Lock()
-	p, taken := s.plan, s.slots[localRank].turn != turn
+	p := s.plan
 	s.mu.Unlock()
-	if taken || len(p.Modules)+len(p.Optional) == 0 {
+	if len(p.Modules)+len(p.Optional) == 0 {
 		return false, nil
 	}
 	in, err := startInterpreter(s.config, s.config.Envs[localRank], p)
@@ -212,6 +238,7 @@ func (s *Set) attempt(localRank, turn int, deadline time.Time) (again bool, err 
 		// It may have yet to read its launch, and closes its end when it has.
 		_ = in.socket.SetReadDeadline(time.Time{})
 		_, _ = io.Copy(io.Discard, in.socket)
+		s.refillSoon(localRank)
 		return false, in.socket.Close()
 	}
 	ending := in.discard()
@@ -223,22 +250,21 @@ func (s *Set) attempt(localRank, turn int, deadline time.Time) (again bool, err 
 }
 
 // swap puts an interpreter, or none, into a slot, unless its turn has passed or the set is closed.
-func (s *Set) swap(localRank, turn int, in *interpreter) bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.slots[localRank].turn != turn || in != nil && s.ctx.Err() != nil {
-		return false
-	}
-	s.slots[localRank].in = in
-	return true
+func (s *Set) swap(localRank, turn int, in *interpreter) (done bool) {
+	s.change(func() {
+		if done = s.slots[localRank].turn == turn && (in == nil || s.ctx.Err() == nil); done {
+			s.slots[localRank].in = in
+		}
+	})
+	return done
 }
 
 func (s *Set) settle(localRank, turn int) {
-	s.mu.Lock()
-	if s.slots[localRank].turn == turn {
-		s.slots[localRank].state = settled
-	}
-	s.mu.Unlock()
+	s.change(func() {
+		if s.slots[localRank].turn == turn {
+			s.slots[localRank].state = settled
+		}
+	})
 	s.config.Changed()
 }
 

@@ -14,6 +14,7 @@ import importlib
 import json
 import os
 import re
+import select
 import sys
 from _thread import get_ident
 
@@ -81,7 +82,7 @@ class EnvironmentWatch:
 class Interpreter:
     def __init__(self) -> None:
         os.set_inheritable(AGENT, False)
-        self.from_agent = os.fdopen(AGENT, "rb")
+        self.unread = b""
         self.plan = self.receive()
         self.used: set[str] = set()
         self.redo: list[Callable[[], None]] = []
@@ -94,10 +95,16 @@ class Interpreter:
         self.watch = EnvironmentWatch(self.note_use)
 
     def receive(self) -> Any:
-        line = self.from_agent.readline()
-        if not line:
-            os._exit(0)
+        while b"\n" not in self.unread:
+            more = os.read(AGENT, 1 << 20)
+            if not more:
+                os._exit(0)
+            self.unread += more
+        line, _, self.unread = self.unread.partition(b"\n")
         return json.loads(line)
+
+    def launch_is_waiting(self) -> bool:
+        return bool(self.unread or select.select([AGENT], [], [], 0)[0])
 
     def report(self, **fields: object) -> None:
         os.write(AGENT, json.dumps(fields).encode() + b"\n")
@@ -149,11 +156,11 @@ class Interpreter:
             optional += IMPORTED_ON_FIRST_USE.get(name.partition(".")[0], [])
         for name in optional:
             # A generation that is already waiting gains nothing from imports that it may not need.
-            if name not in self.plan["excluded"] and not launch_is_waiting():
+            if name not in self.plan["excluded"] and not self.launch_is_waiting():
                 self.load(name, required=False)
         if entry in sys.path:
             sys.path.remove(entry)
-        if not launch_is_waiting():
+        if not self.launch_is_waiting():
             # The imports have run up a debt that the script would pay with a full collection.
             gc.collect()
         self.report(ready=True)
@@ -185,7 +192,7 @@ class Interpreter:
         if hasattr(sys, "orig_argv"):
             sys.orig_argv[len(sys.orig_argv) - len(sys.argv) + 1 :] = arguments
         sys.argv[1:] = arguments
-        self.from_agent.close()
+        os.close(AGENT)
         # Files may have come since the finders listed their directories.
         importlib.invalidate_caches()
         for redo in self.redo:
@@ -216,12 +223,6 @@ def rename_process(name: bytes) -> bytes:
     except OSError:
         return name
     return before
-
-
-def launch_is_waiting() -> bool:
-    import select
-
-    return bool(select.select([AGENT], [], [], 0)[0])
 
 
 def open_paths() -> Iterator[str]:

@@ -14,12 +14,8 @@ import (
 	"nomad-driver-elastic/internal/worker/cause"
 )
 
-const (
-	// sweepTimeout is how long killed processes may take to go. One that is stuck in a device driver never does.
-	sweepTimeout = time.Minute
-	// refillDelay keeps the next interpreters' imports from competing with this generation's start.
-	refillDelay = time.Second
-)
+// sweepTimeout is how long killed processes may take to go. One that is stuck in a device driver never does.
+const sweepTimeout = time.Minute
 
 // A crew is a member's workers in one generation.
 type crew struct {
@@ -90,22 +86,16 @@ func (c *crew) work(dir string) bool {
 		})
 	}
 	starting.Wait()
-	if p.warm != nil {
-		p.warm.Refill(refillDelay)
-		defer context.AfterFunc(c.stop.given, c.hurryRefill)()
-	}
 	p.mu.Lock()
 	p.launching = false
 	p.mu.Unlock()
+	p.announce()
 	if p.config.Task.Config.HangTimeout > 0 {
 		go c.watchForHangs()
 	}
 	working.Wait()
 	return !slices.Contains(succeeded, false)
 }
-
-// hurryRefill gives the next interpreters a head start when a generation ends within refillDelay.
-func (c *crew) hurryRefill() { c.pool.warm.Refill(0) }
 
 func (c *crew) sweep() error {
 	ctx, cancel := context.WithTimeout(context.Background(), sweepTimeout)

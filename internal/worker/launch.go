@@ -58,7 +58,7 @@ func (w *worker) spawn() (pipes *output.Pipes, err error) {
 	p := w.crew.pool
 	p.addOwnEnv(w.launch.Env, w.localRank)
 	if p.warm != nil {
-		if w.process, pipes = p.warm.Take(w.localRank, w.launch.Argv, w.launch.Env); w.process != nil {
+		if w.process, pipes = p.warm.Take(w.crew.stop.given, w.localRank, w.launch.Argv, w.launch.Env); w.process != nil {
 			return pipes, nil
 		}
 	}

@@ -208,6 +208,10 @@ func newFailure(exit sandbox.Exit, evidence cause.Evidence) *rendezvous.Failure 
 		Symptom: evidence.Symptom && !exit.OutOfMemory || exit.Signal == syscall.SIGPIPE,
 		At:      evidence.At,
 	}
+	// The kernel often picks a data loader, and the worker then only says that it is gone.
+	if exit.AfterMemoryKill && !f.Symptom {
+		f.Summary = cause.Summary("(after a process of the task was killed for exceeding its memory limit) " + f.Summary)
+	}
 	if exit.Signal != 0 {
 		f.Signal = cmp.Or(unix.SignalName(exit.Signal), exit.Signal.String())
 	}
