@@ -50,6 +50,7 @@ func (r *rig) disturb(ctx context.Context, queue []planned) error {
 		}
 		fmt.Printf("%s %4d/%d  %v: training %.1f s after repair\n", current.Began.Format(time.TimeOnly),
 			total-len(queue), total, current.Faults, current.Ended.Sub(current.Repaired).Seconds())
+		r.showGenerations(ctx, current.Began)
 	}
 	var recoveries []time.Duration
 	for _, round := range r.rounds {
@@ -59,6 +60,19 @@ func (r *rig) disturb(ctx context.Context, queue []planned) error {
 	fmt.Printf("%d faults in %d rounds took %s. From repair to training: median %.1f s, longest %.1f s\n", total, len(r.rounds),
 		time.Since(began).Round(time.Second), recoveries[len(recoveries)/2].Seconds(), slices.Max(recoveries).Seconds())
 	return nil
+}
+
+func (r *rig) showGenerations(ctx context.Context, since time.Time) {
+	snapshot, _, err := r.keys.ReadRun(ctx, 0)
+	if err != nil || snapshot.Run == nil {
+		return
+	}
+	for _, period := range snapshot.Run.History {
+		if period.Began.After(since) {
+			fmt.Printf("%s             generation %d of %d members, after a gap of %.1f s: %.80s\n",
+				period.Began.Local().Format(time.TimeOnly), period.Generation, period.Members, period.Downtime.Seconds(), period.Reason)
+		}
+	}
 }
 
 func (r *rig) inject(ctx context.Context, current *round, fault planned) (err error) {
