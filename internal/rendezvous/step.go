@@ -5,6 +5,9 @@ import (
 	"time"
 )
 
+// overslept is how late a step must be for the member to count as having been frozen.
+const overslept = 2 * time.Second
+
 // State is a member's memory. Step returns a new one and leaves the old one usable.
 type State struct {
 	self *Profile
@@ -24,8 +27,9 @@ type State struct {
 	stopSeen  time.Time
 	leaveSeen time.Time
 	answered  uint64
-	// listening is the last Actions.Listen.
+	// listening and wake are from the last Actions.
 	listening []Contact
+	wake      time.Time
 	// wroteUnheard is when the coordinator last wrote the record while its beacon was silent.
 	wroteUnheard time.Time
 
@@ -65,6 +69,10 @@ type turn struct {
 // Step decides what a member should do, given what it remembers and what it sees.
 func Step(s State, seen Observed, now time.Time) (State, Actions) {
 	t := turn{State: s, Observed: seen, now: now, nodeRank: -1}
+	if !t.wake.IsZero() && now.Sub(t.wake) > overslept {
+		// What it sees may be as old as its sleep, so no deadline may have run out meanwhile.
+		t.desk = desk{}
+	}
 	t.learn()
 	t.steerWorkers()
 	t.report()
@@ -73,7 +81,7 @@ func Step(s State, seen Observed, now time.Time) (State, Actions) {
 		t.tendRecord()
 	}
 	t.describe()
-	t.listening = t.do.Listen
+	t.listening, t.wake = t.do.Listen, t.do.Wake
 	return t.State, t.do
 }
 
@@ -146,8 +154,8 @@ func (t *turn) belongs() bool {
 		return false
 	case !t.known.Phase.Over() || t.nodeRank >= 0:
 		return true
-	case t.self.Job.Service:
-		return t.joined == t.known.ID
+	case t.self.Job.Service && t.joined != t.known.ID:
+		return false
 	}
 	return t.self.Job.Version <= t.known.Job.Version
 }

@@ -46,8 +46,8 @@ func (w *World) checkRecord(run *rendezvous.Run) {
 		r.gangs = append(r.gangs, t.latest)
 		w.nomad.failures = 0
 	}
-	if g := r.gang(run.Generation.Number); g != nil && run.Phase != rendezvous.Running {
-		g.over = true
+	if g := r.gang(run.Generation.Number); g != nil {
+		t.latest, g.over = g, run.Phase != rendezvous.Running
 	}
 	r.record, t.record = run, run
 	if !t.amnesia {
@@ -152,7 +152,7 @@ func (w *World) expectLoss(victim *agent) {
 	}
 	changes := w.truth.troubles + 1
 	w.after(victim.self.Policy.Lease, func() {
-		if w.truth.troubles == changes && !g.over && !g.ending && !slices.ContainsFunc(others, troubled) {
+		if w.truth.troubles == changes && !g.over && g.run == w.truth.record.ID && !g.ending && !slices.ContainsFunc(others, troubled) {
 			w.fail("guarantee 4: %s has been silent for a lease, and generation %d goes on", victim.self.ID, g.generation.Number)
 		}
 	})
@@ -364,7 +364,7 @@ func (w *World) recovered() bool {
 				welcome++
 			}
 		}
-		asked := role.NP == w.nomad.size(role.Name) || slices.Contains(w.truth.edits, role.NP)
+		asked := role.NP == w.nomad.size(role.Name) || slices.Contains(w.truth.edits[w.truth.staleEdits:], role.NP)
 		if !asked || seated < role.NP.Fit(welcome, role.Step) || (seated > role.NP.Max && role.NP.Fit(welcome, role.Step) > 0) {
 			return false
 		}

@@ -22,6 +22,8 @@ type client struct {
 
 	request  int
 	watching bool
+	// readSession is the session that the agent had when it asked for what it sees.
+	readSession Session
 
 	session    Session
 	published  rendezvous.Report
@@ -85,7 +87,7 @@ func (a *agent) read() {
 	if !a.online() {
 		return
 	}
-	request, snapshot := c.request, w.store.Read(a.do.Coordinate)
+	request, session, snapshot := c.request, c.session, w.store.Read(a.do.Coordinate)
 	// A deposed leader answers from its own state for a moment.
 	if len(w.reads) > 1 && w.oneIn(25) {
 		if old := pick(w.dice, w.reads[:len(w.reads)-1]...); w.now-old.until < 500*ms {
@@ -98,7 +100,7 @@ func (a *agent) read() {
 		if request != c.request {
 			return
 		}
-		a.seen.Store, c.readErr, c.watching = snapshot, false, true
+		a.seen.Store, c.readSession, c.readErr, c.watching = snapshot, session, false, true
 		if snapshot != w.store.Read(a.do.Coordinate) {
 			a.read()
 		}
@@ -202,14 +204,11 @@ func (a *agent) publish() {
 func (a *agent) published(session Session, failed bool) {
 	c := &a.client
 	news := failed != c.keyErr || session != c.session
-	if c.keyErr && !failed {
-		a.read()
-	}
 	c.publishing, c.keyErr = false, failed
 	if failed {
 		a.keyLost(retryAfter)
-	} else {
-		c.session = session
+	} else if c.session = session; news {
+		a.read()
 	}
 	if news {
 		a.step()
@@ -221,8 +220,8 @@ func (a *agent) published(session Session, failed bool) {
 // write tries the wanted write and evictions, and again until the watch shows their outcome.
 func (a *agent) write() {
 	w, c := a.w, &a.client
-	write, evict, session := a.do.Write, a.do.Evict, c.session
-	if c.writing || (write == nil && len(evict) == 0) || !a.online() {
+	write, evict, session := a.do.Write, a.do.Evict, c.readSession
+	if c.writing || session == 0 || (write == nil && len(evict) == 0) || !a.online() {
 		return
 	}
 	index := a.seen.Store.Index

@@ -208,7 +208,7 @@ func (w *World) calm() {
 	if w.oneIn(3) {
 		w.tell("> the job is run again")
 		last := w.truth.latest
-		w.truth.edits = nil
+		w.truth.staleEdits = len(w.truth.edits)
 		w.runAgain(w.between(0, 10*time.Second))
 		w.demand("start clean", func() bool { return w.truth.latest != last && w.recovered() && len(w.live()) > 0 })
 		w.Stop()

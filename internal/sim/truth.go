@@ -25,6 +25,8 @@ type truth struct {
 	// sizes holds what each role's jobspec or count ever asked for, and edits what an operator did.
 	sizes map[string][]rendezvous.NP
 	edits []rendezvous.NP
+	// staleEdits counts the edits that were for an earlier run.
+	staleEdits int
 
 	// record is the most advanced run record that was ever written.
 	record *rendezvous.Run
