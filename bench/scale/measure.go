@@ -52,12 +52,13 @@ func measure(ctx context.Context, cluster *devcluster.Cluster, size int) (measur
 	defer r.running.Wait()
 	defer cancel()
 	measured.size = size
-	for range size + 1 {
-		if err := r.add(); err != nil {
-			return measured, err
-		}
+	if err := r.gather(); err != nil {
+		return measured, err
 	}
 	if _, err := r.awaitGeneration(); err != nil {
+		return measured, err
+	}
+	if err := r.awaitTags(); err != nil {
 		return measured, err
 	}
 	for range *rounds {
@@ -84,6 +85,26 @@ func measure(ctx context.Context, cluster *devcluster.Cluster, size int) (measur
 	return measured, err
 }
 
+// gather adds the members a few at a time, as one Consul agent has to register them all.
+func (r rig) gather() error {
+	const batch = 20
+	for len(r.members) <= r.size {
+		if err := r.add(); err != nil {
+			return err
+		}
+		for deadline := time.Now().Add(patience); len(r.members)%batch == 0; {
+			keys, _, err := r.cluster.Consul.KV().Keys(jobID.Dir(store.DefaultPrefix)+"members/", "", nil)
+			if err == nil && len(keys) == len(r.members) {
+				break
+			}
+			if time.Now().After(deadline) || !wake.Sleep(r.ctx, 50*time.Millisecond) {
+				return errors.Join(fmt.Errorf("only %d of %d members joined", len(keys), len(r.members)), err)
+			}
+		}
+	}
+	return nil
+}
+
 // event measures the time from a strike to the last member's start of the next generation, and the
 // rest up to the quiet after it.
 func (r rig) event(strike func(*node)) (cost, error) {
@@ -107,10 +128,26 @@ func (r rig) event(strike func(*node)) (cost, error) {
 			return cost{}, err
 		}
 	}
+	if err := r.awaitTags(); err != nil {
+		return cost{}, err
+	}
 	after, err := r.awaitQuiet()
 	spent := after.minus(before)
 	spent.seconds = formed.Sub(began).Seconds()
+	fmt.Fprintf(os.Stderr, "  generation %d after %.2f s and %.0f requests\n", r.generations(), spent.seconds, spent.requests)
 	return spent, err
+}
+
+// awaitTags returns when the catalog shows every member in the latest generation.
+func (r rig) awaitTags() error {
+	tag := fmt.Sprintf("generation-%d", r.generations())
+	for deadline := time.Now().Add(patience); time.Now().Before(deadline) && wake.Sleep(r.ctx, quietTime); {
+		instances, _, err := r.cluster.Consul.Catalog().Service(jobID.Service(), tag, nil)
+		if err != nil || len(instances) >= r.size {
+			return err
+		}
+	}
+	return fmt.Errorf("the catalog never showed %s", tag)
 }
 
 func (r rig) watchSteady() (cost, error) {

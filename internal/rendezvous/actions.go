@@ -64,6 +64,8 @@ const (
 type Status struct {
 	Activity   Activity `json:"activity"`
 	Generation uint64   `json:"generation"`
+	// Members is the size of that generation.
+	Members int `json:"members,omitempty"`
 	// NodeRank is -1 for a member that holds no seat in a running generation.
 	NodeRank  int `json:"node_rank"`
 	FirstRank int `json:"first_rank"`

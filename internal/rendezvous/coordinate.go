@@ -12,6 +12,8 @@ const (
 	// write wakes every member.
 	waitWorthSaying = 500 * time.Millisecond
 	sayAgainAfter   = time.Second
+	// Both are for up to smallRun members, and grow with a larger one.
+	smallRun = 20
 	// recallTime is how long members get to put back a later record than an unconfirmed one.
 	recallTime = 2 * time.Second
 )
@@ -229,7 +231,8 @@ func (c *council) waitFor(text string, short bool) {
 	if d.unsaidSince.IsZero() {
 		d.unsaidSince = c.now
 	}
-	if c.reached(d.unsaidSince.Add(waitWorthSaying)) && c.reached(d.saidAt.Add(sayAgainAfter)) {
+	scale := time.Duration(max(len(c.peers)/smallRun, 1))
+	if c.reached(d.unsaidSince.Add(scale*waitWorthSaying)) && c.reached(d.saidAt.Add(scale*sayAgainAfter)) {
 		c.next.Waiting, c.next.Short = text, short
 	}
 }

@@ -131,7 +131,7 @@ func (t *turn) status() Status {
 		return status
 	}
 	run := t.known
-	status.Generation = run.Generation.Number
+	status.Generation, status.Members = run.Generation.Number, len(run.Generation.Seats)
 	if run.Phase == Running && t.current() {
 		status.NodeRank, status.FirstRank = t.nodeRank, run.Generation.FirstRank(t.nodeRank)
 	}
