@@ -1,4 +1,4 @@
-"""Runs ditask's own argument handling on each case from stdin, and prints what its processes would listen on and dial."""
+"""Runs ditask on each case from stdin, and saves what its processes would listen on and dial."""
 
 import json
 import os

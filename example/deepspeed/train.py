@@ -15,7 +15,11 @@ engine, _, loader, _ = deepspeed.initialize(
     model=layer,
     optimizer=torch.optim.SGD(layer.parameters(), 0.1),
     training_data=data,
-    config={"train_micro_batch_size_per_gpu": 32, "zero_optimization": {"stage": 1}, "zero_allow_untested_optimizer": True},
+    config={
+        "train_micro_batch_size_per_gpu": 32,
+        "zero_optimization": {"stage": 1},
+        "zero_allow_untested_optimizer": True,
+    },
 )
 
 for _ in range(8):

@@ -30,6 +30,8 @@ else:
     for _ in range(1000):
         batch = random.standard_normal((32, 4), dtype="float32")
         executor.run(feed={"inputs": batch, "targets": batch @ TRUE_WEIGHTS})
-    (weights,) = executor.run(feed={"inputs": np.eye(4, dtype="float32"), "targets": TRUE_WEIGHTS}, fetch_list=[predictions])
+    (weights,) = executor.run(
+        feed={"inputs": np.eye(4, dtype="float32"), "targets": TRUE_WEIGHTS}, fetch_list=[predictions]
+    )
     print(f"trainer {fleet.worker_index()} of {fleet.worker_num()} learned", *(f"{w:.1f}" for w in weights.flat))
     fleet.stop_worker()
