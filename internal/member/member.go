@@ -110,8 +110,8 @@ func (m *Member) Run(ctx context.Context) rendezvous.Exit {
 func (m *Member) loop(ctx context.Context, presence *store.Presence) rendezvous.Exit {
 	ear := beacon.NewEar(m.Self.Policy.Lease, m.changed)
 	defer ear.Listen(nil)
-	reader := &reader{store: m.Store, changed: m.changed}
-	writer := newWriter(m.Store, presence, reader)
+	reader := &reader{store: m.Store, session: presence.Session, changed: m.changed}
+	writer := newWriter(m.Store, reader)
 	go reader.run(ctx)
 	go writer.run(ctx)
 	jobWatch := toggle{start: func(ctx context.Context) { m.WatchJob(ctx, m.jobReporter(ctx)) }}
@@ -120,11 +120,11 @@ func (m *Member) loop(ctx context.Context, presence *store.Presence) rendezvous.
 	state := rendezvous.NewState(m.Self, m.Slots, time.Now())
 	alarm := time.NewTimer(time.Hour)
 	defer alarm.Stop()
-	cutOff := false
+	cutOff, session := false, ""
 	for {
 		seen := rendezvous.Observed{Workers: m.Workers.State(), Links: ear.Links()}
-		var readErr error
-		seen.Store, readErr = reader.latest()
+		snapshot, readWith, readErr := reader.latest()
+		seen.Store = snapshot
 		presenceErr := presence.Err()
 		if err := cmp.Or(readErr, presenceErr, writer.err()); err != nil {
 			if endpoint.Refused(err) && (state.Run() == nil || presence.Session() == "") {
@@ -132,8 +132,9 @@ func (m *Member) loop(ctx context.Context, presence *store.Presence) rendezvous.
 			}
 			seen.Outage = err.Error()
 		}
-		if cutOff && presenceErr == nil {
+		if current := presence.Session(); (cutOff && presenceErr == nil) || current != session {
 			// The watch may be waiting on a connection that died meanwhile.
+			session = current
 			reader.refresh()
 		}
 		cutOff = presenceErr != nil
@@ -150,7 +151,7 @@ func (m *Member) loop(ctx context.Context, presence *store.Presence) rendezvous.
 		if do.Start != nil {
 			m.Workers.Start(*do.Start, do.Start.NodeRank(m.Self.ID))
 		}
-		writer.want(do.Write, do.Evict)
+		writer.want(readWith, do.Write, do.Evict)
 		presence.Set(do.Publish, do.Status)
 		reader.setFull(do.Coordinate)
 		ear.Listen(do.Listen)

@@ -12,19 +12,23 @@ import (
 // reader watches the run record or, for the coordinator, all the job's keys.
 type reader struct {
 	store   *store.Job
+	session func() string
 	changed wake.Signal
 
 	mu        sync.Mutex
 	full      bool
 	interrupt context.CancelFunc
 	snapshot  *rendezvous.Snapshot
-	err       error
+	// readWith is the session that the member had when it asked for the snapshot. Writes use it,
+	// because indexes repeat after Consul has lost its data, and sessions do not.
+	readWith string
+	err      error
 }
 
-func (r *reader) latest() (*rendezvous.Snapshot, error) {
+func (r *reader) latest() (snapshot *rendezvous.Snapshot, readWith string, err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.snapshot, r.err
+	return r.snapshot, r.readWith, r.err
 }
 
 func (r *reader) setFull(full bool) {
@@ -64,6 +68,7 @@ func (r *reader) run(ctx context.Context) {
 func (r *reader) watch(ctx context.Context, read func(context.Context, uint64) (*rendezvous.Snapshot, uint64, error)) {
 	// Taking each index as it comes, even a lower one, copes with a restored Consul.
 	for after := uint64(0); ; {
+		session := r.session()
 		snapshot, index, err := read(ctx, after)
 		if ctx.Err() != nil {
 			return
@@ -71,7 +76,7 @@ func (r *reader) watch(ctx context.Context, read func(context.Context, uint64) (
 		after = index
 		r.mu.Lock()
 		if r.err = err; err == nil {
-			r.snapshot = snapshot
+			r.snapshot, r.readWith = snapshot, session
 		}
 		r.mu.Unlock()
 		r.changed.Raise()

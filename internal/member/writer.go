@@ -13,25 +13,25 @@ import (
 // writer carries out the latest wanted write and evictions, so that a slow Consul never holds up
 // the member's loop.
 type writer struct {
-	store    *store.Job
-	presence *store.Presence
-	reader   *reader
-	pending  wake.Signal
+	store   *store.Job
+	reader  *reader
+	pending wake.Signal
 
 	mu      sync.Mutex
+	session string
 	write   *rendezvous.Write
 	evict   []rendezvous.Entry
 	lastErr error
 }
 
-func newWriter(job *store.Job, presence *store.Presence, reader *reader) *writer {
-	return &writer{store: job, presence: presence, reader: reader, pending: wake.New()}
+func newWriter(job *store.Job, reader *reader) *writer {
+	return &writer{store: job, reader: reader, pending: wake.New()}
 }
 
-func (w *writer) want(write *rendezvous.Write, evict []rendezvous.Entry) {
+func (w *writer) want(session string, write *rendezvous.Write, evict []rendezvous.Entry) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.write, w.evict = write, evict
+	w.session, w.write, w.evict = session, write, evict
 	if write != nil || len(evict) > 0 {
 		w.pending.Raise()
 	}
@@ -70,11 +70,11 @@ func (w *writer) run(ctx context.Context) {
 		}
 		retry = nil
 		w.mu.Lock()
-		write, evict := w.write, w.evict
+		session, write, evict := w.session, w.write, w.evict
 		w.mu.Unlock()
 
 		var err error
-		if session := w.presence.Session(); write != nil && session != "" {
+		if write != nil && session != "" {
 			if write.Index != last.index || time.Since(last.at) >= store.RetryAfter {
 				if write.Index == last.index && !last.at.IsZero() {
 					w.reader.refresh()

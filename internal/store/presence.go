@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"math/rand/v2"
 	"reflect"
 	"sync"
 	"time"
@@ -197,6 +198,12 @@ func (p *Presence) guardKey(ctx context.Context) {
 	}
 }
 
+// showDelay lets a large run re-form first, and then spreads its members' writes out.
+func showDelay(members int) time.Duration {
+	size := time.Duration(members)
+	return showAfter + size*4*time.Millisecond + rand.N(size*10*time.Millisecond+1)
+}
+
 // keepCheck beats three times a lease, and shows each status that lasts.
 func (p *Presence) keepCheck(ctx context.Context) {
 	ticker := time.NewTicker(p.self.Policy.Lease / 3)
@@ -210,7 +217,7 @@ func (p *Presence) keepCheck(ctx context.Context) {
 			return
 		case <-p.reshow:
 			if due == nil {
-				due = time.After(showAfter)
+				due = time.After(showDelay(p.currentStatus().Members))
 			}
 			continue
 		case <-due:
