@@ -120,10 +120,6 @@ func fingerprint(entries []entry) *pb.DeviceFingerprint {
 		}
 		reply.Groups = append(reply.Groups, group)
 	}
-	if len(reply.Groups) == 0 {
-		// Nomad ignores a fingerprint without groups, and holds up the client's start waiting for another.
-		reply.Groups = []*pb.DeviceGroup{{Vendor: "elastic", DeviceType: "none", DeviceName: "none"}}
-	}
 	return reply
 }
 

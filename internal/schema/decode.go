@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 
+	wire "github.com/vmihailenco/msgpack/v5"
 	"github.com/zclconf/go-cty/cty"
 	"github.com/zclconf/go-cty/cty/msgpack"
 )
@@ -19,7 +20,7 @@ func (o Object) Decode(packed []byte, into any) error {
 	if len(packed) == 0 {
 		return nil
 	}
-	value, err := msgpack.Unmarshal(packed, o.Type())
+	value, err := unpack(packed, o.Type())
 	if err != nil {
 		return fmt.Errorf("the config does not match its schema: %w", err)
 	}
@@ -44,6 +45,19 @@ func (o Object) Decode(packed []byte, into any) error {
 		}
 	}
 	return err
+}
+
+// unpack guards against cty, which allocates whatever length it reads and panics on a NaN.
+func unpack(packed []byte, kind cty.Type) (value cty.Value, err error) {
+	defer func() {
+		if problem := recover(); problem != nil {
+			err = fmt.Errorf("%v", problem)
+		}
+	}()
+	if err := wire.NewDecoder(bytes.NewReader(packed)).Skip(); err != nil {
+		return cty.NilVal, err
+	}
+	return msgpack.Unmarshal(packed, kind)
 }
 
 // plain converts a value to what encoding/json writes, without the fields that were left out.

@@ -92,6 +92,20 @@ func TestDecodeRefusesAFieldThatTheStructLacks(t *testing.T) {
 	}
 }
 
+func TestDecodeSurvivesDamage(t *testing.T) {
+	for name, test := range map[string]struct {
+		schema Object
+		packed string
+	}{
+		"NaN":                {inner, "\x81\xa4port\xcb\x7f\xf8\x00\x00\x00\x00\x00\x00"},
+		"four billion items": {Object{"args": Attr(List(String))}, "\x81\xa4args\xdd\xff\xff\xff\xff"},
+	} {
+		if err := test.schema.Decode([]byte(test.packed), &sampleConfig{}); err == nil || !strings.Contains(err.Error(), "does not match") {
+			t.Errorf("%s gave %v", name, err)
+		}
+	}
+}
+
 func TestSpecMarksWhatIsRequired(t *testing.T) {
 	fields := sample.Spec().GetObject().GetAttributes()
 	if !fields["name"].GetAttr().GetRequired() || fields["on"].GetAttr().GetRequired() || fields["other"].GetBlockList().GetMinItems() != 1 {
