@@ -150,7 +150,9 @@ func (c *council) successor(stays func(*peer) bool) (JobRef, bool) {
 		case !p.Held || p.lost || p.Leaving:
 		case p.Job.CreateIndex > c.run.Job.CreateIndex:
 			return p.Job, true
-		case p.Job.CreateIndex != c.run.Job.CreateIndex || p.Job.Version > c.run.Job.Version:
+		case p.Job.CreateIndex == c.run.Job.CreateIndex && p.Job.Version > c.run.Job.Version,
+			// A lower index is a straggler of a purged job, unless Nomad itself was set up afresh.
+			p.Job.CreateIndex < c.run.Job.CreateIndex && c.Job != nil && c.Job.Ref.CreateIndex == p.Job.CreateIndex:
 			successor, found = p.Job, true
 		}
 	}
@@ -206,7 +208,8 @@ func (c *council) end(phase Phase, result string) {
 	for _, p := range c.peers {
 		witnessed = witnessed || (c.carries(p) && c.usable(p))
 	}
-	if !witnessed {
+	// Nor when Nomad is stopping members, and it is not known whether it is stopping them all.
+	if !witnessed || (c.job == nil && next.Incident != nil && next.Incident.Cause == CauseLeft) {
 		return
 	}
 	c.adoptVersions()

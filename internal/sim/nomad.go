@@ -151,7 +151,7 @@ func (w *World) place(group Group, index int) {
 	for i := n.placed; i >= 0; i = i/26 - 1 {
 		al.name = string(rune('a'+i%26)) + al.name
 	}
-	al.skew = w.between(0, time.Hour) - w.between(0, time.Hour)
+	al.skew = w.between(0, 3*time.Hour) - time.Hour
 	n.placed++
 	n.allocs = append(n.allocs, al)
 	w.after(n.delay+w.between(100*ms, 3*time.Second), func() { w.startTask(al) })
