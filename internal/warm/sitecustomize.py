@@ -202,8 +202,13 @@ class Interpreter:
         self.watch.end()
         environment = self.environment_at_start
         set_variables(environment, launch["env"])
-        os.chdir(self.directory_at_start)
-        os.execvpe(launch["argv"][0], launch["argv"], environment)
+        try:
+            os.chdir(self.directory_at_start)
+            os.execvpe(launch["argv"][0], launch["argv"], environment)
+        except OSError as error:
+            # This may be inside an import, whose module could catch the error and go on.
+            print(f"cannot start {launch['argv'][0]}: {error}", file=sys.stderr, flush=True)
+            os._exit(1)
 
 
 def set_variables(environment: Any, changes: dict[str, str | None]) -> None:

@@ -43,6 +43,9 @@ func (o *stopOrder) give(s rendezvous.Stop) {
 		o.deadline = deadline
 		o.timer.Reset(s.Grace)
 	}
+	if s.Grace <= 0 {
+		o.expire()
+	}
 	o.begin()
 }
 

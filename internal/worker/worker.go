@@ -131,7 +131,10 @@ func (w *worker) letDie() *cause.Evidence {
 func (w *worker) terminate() (exit sandbox.Exit, killed bool) {
 	stop, sig := w.crew.stop, w.crew.pool.config.Task.Config.StopSignal
 	wrapped := w.wrappedPythons()
-	w.process.Signal(sig)
+	// Without grace, a worker must not even begin a checkpoint.
+	if stop.overdue.Err() == nil {
+		w.process.Signal(sig)
+	}
 	if killed = !w.await(stop.overdue); killed {
 		w.process.SignalGroup(syscall.SIGKILL)
 	}
