@@ -53,8 +53,11 @@ func encode(what string, value any) ([]byte, error) {
 
 // decode reads a value whose format field is at format.
 func decode(data []byte, value any, format *int) error {
-	// Unmarshal goes on past a field of the wrong type, so a newer format is still recognised.
 	err := json.Unmarshal(data, value)
+	if err != nil {
+		// A newer format may be the reason, and is recognised wherever in the value it is named.
+		_ = json.Unmarshal(data, &struct{ Format *int }{format})
+	}
 	switch {
 	case *format > Format:
 		return fmt.Errorf("its format is %d, and this release reads up to %d: %w", *format, Format, errNewer)

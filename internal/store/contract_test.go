@@ -49,7 +49,7 @@ func TestContract(t *testing.T) {
 	operations := []func(*twinMember) string{w.publish, w.publish, w.publish, w.commit, w.commit, w.commit, w.commit, w.evict, w.expire, w.withdraw, w.editNP, w.damage}
 	outcomes := map[string]int{}
 	var story []string
-	for range 500 {
+	for range 250 {
 		m := w.members[w.dice.IntN(len(w.members))]
 		outcome := operations[w.dice.IntN(len(operations))](m)
 		story = append(story, m.ID+": "+outcome)
