@@ -37,6 +37,7 @@ func TestContainment(t *testing.T) {
 	for name, test := range map[string]func(*testing.T, *cluster){
 		"fingerprint":           func(t *testing.T, c *cluster) { testEnforcesFingerprint(t, c, true) },
 		"memory":                testMemoryLimitIsForAllWorkersTogether,
+		"memory, a child":       testMemoryKillOfAChildIsNamed,
 		"memory_max":            testMemoryMaxIsTheLimit,
 		"cores":                 testReservedCoresAndShares,
 		"strays":                testStraysDoNotOutliveAGeneration,
@@ -100,6 +101,12 @@ func testMemoryLimitIsForAllWorkersTogether(t *testing.T, c *cluster) {
 	j := c.run(spec{Script: holdMemory, Interpreter: plainPython(t), Config: "nproc = 2\nmax_restarts = 0", Task: "resources { memory = 128 }"})
 	j.waitFailed(1)
 	j.waitEvent("rank 1 on client-0 was killed for exceeding the task's memory limit")
+}
+
+func testMemoryKillOfAChildIsNamed(t *testing.T, c *cluster) {
+	j := c.run(spec{Script: "tail /dev/zero; exit 1", Config: "max_restarts = 0", Task: "resources { memory = 32 }"})
+	j.waitFailed(1)
+	j.waitEvent("rank 0 on client-0 exited 1", "killed for exceeding its memory limit")
 }
 
 func testMemoryMaxIsTheLimit(t *testing.T, c *cluster) {

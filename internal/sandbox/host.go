@@ -59,7 +59,7 @@ func (h host) has(controller string) bool { return slices.Contains(h.controllers
 
 func isWritableFilesystem(dir string, magic int64) bool {
 	var fs unix.Statfs_t
-	return unix.Statfs(dir, &fs) == nil && int64(fs.Type) == magic && unix.Access(dir, unix.W_OK) == nil
+	return unix.Statfs(dir, &fs) == nil && fs.Type == magic && unix.Access(dir, unix.W_OK) == nil
 }
 
 // canCloneIntoCgroup asks clone3 for a child in a cgroup that is not open. Linux
