@@ -99,7 +99,10 @@ func (p jobPage) describe(local []Member, now time.Time) {
 		p.add(localMembers, doing[activity], "state", string(activity))
 	}
 	if run == nil {
-		p.add(training, 0)
+		// A static job has no run record, and an agent that does not answer tells nothing either way.
+		if int(doing[Unresponsive]) < len(local) {
+			p.add(training, min(doing[rendezvous.Training], 1))
+		}
 		return
 	}
 	p.describeSize(run)
