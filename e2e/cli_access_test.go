@@ -113,7 +113,7 @@ func TestCLISeesDevicesAndSickNodes(t *testing.T) {
 		output, _ := c.command("elastic", "doctor").Output()
 		return containsAll(string(output), "2 healthy acme/gpu/a1", "1 of 2 nodes can run", c.Clients[1].Name+": the driver is unhealthy: cannot reach Consul")
 	})
-	t.Log("\n" + c.elastic("doctor").exits(1).stdout.String())
+	c.elastic("doctor").exits(1).shows("1 check failed")
 
 	j := c.launched(map[string]string{"train.py": "import time\ntime.sleep(600)\n"})
 	j.launch("--detach", "--nnodes", "2", "--nproc-per-node", "2", "train.py").exits(0).shows("2 gpus")

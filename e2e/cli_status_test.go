@@ -49,7 +49,6 @@ func TestStatusAndLogsOfARunWithAFailure(t *testing.T) {
 		t.Errorf("history: %+v, %v of %v seconds training", h, status.TrainingSeconds, status.ElapsedSeconds)
 	}
 	text := c.elastic("status", j.ID).prints("2: 2 members, 4 workers", "1 of 3 used", "2-3", first.Seats[1].Alloc[:8], "exited 7 in generation 1", "bad batch")
-	t.Log("\n" + text)
 	watch.shows("exited 7 in generation 1")
 	lines.shows(`"exit_code":7`)
 	follow.shows("--- generation 2 ---", "hello from 0 in 2", "hello from 1 in 2", "hello from 2 in 2", "hello from 3 in 2")

@@ -20,7 +20,8 @@ const submittedKey = "elastic_run_submitted"
 func (j *Job) Submit(ctx context.Context, cluster *remote.Cluster) error {
 	id := store.JobID{Namespace: j.Namespace, Job: j.Name}
 	// Without Consul the job could be started, but not followed.
-	if _, err := cluster.Snapshot(ctx, id); err != nil {
+	keys, err := cluster.Snapshot(ctx, id)
+	if err != nil {
 		return err
 	}
 	existing, err := cluster.Job(ctx, id)
@@ -29,7 +30,7 @@ func (j *Job) Submit(ctx context.Context, cluster *remote.Cluster) error {
 	case err != nil:
 		return err
 	case existing == nil:
-	case !remote.Dead(existing):
+	case !remote.Dead(existing), store.Alive(keys):
 		return fmt.Errorf("job %q is already %s; stop it, or give another --name", j.Name, *existing.Status)
 	case existing.Meta[submittedKey] == "":
 		return fmt.Errorf("job %q exists and came from a jobspec; give another --name", j.Name)

@@ -97,8 +97,9 @@ func (c *Cluster) Allocations(ctx context.Context, id store.JobID) ([]*nomad.All
 	return allocs, NomadError(err, id.Namespace, "read-job")
 }
 
-// Dead reports whether Nomad neither runs anything of a job nor plans to.
-func Dead(job *nomad.Job) bool { return *job.Status == "dead" }
+// Dead reports whether Nomad will start nothing more of a job. A stopped one can stay "pending"
+// for as long as a reschedule was to be delayed.
+func Dead(job *nomad.Job) bool { return *job.Status == "dead" || *job.Stop }
 
 // Live reports whether an allocation is running or about to.
 func Live(alloc *nomad.AllocationListStub) bool {

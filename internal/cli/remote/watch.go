@@ -14,15 +14,16 @@ import (
 
 const (
 	watchTime = 30 * time.Second
-	// watchPace bounds the load while many members write at once.
-	watchPace  = 100 * time.Millisecond
+	// The paces bound the load while many members write at once, as each change means reading again.
+	jobPace    = 100 * time.Millisecond
+	listPace   = time.Second
 	retryAfter = time.Second
 )
 
 // WatchJob raises the signal whenever Consul or Nomad may have news of a job, until ctx ends.
 func (c *Cluster) WatchJob(ctx context.Context, id store.JobID) wake.Signal {
 	changed := wake.New()
-	go c.watchKeys(ctx, id.Dir(c.Prefix), changed)
+	go c.watchKeys(ctx, id.Dir(c.Prefix), jobPace, changed)
 	go nomadjob.Watch(ctx, c.Nomad, id.Namespace, id.Job, func(*rendezvous.Job, error) { changed.Raise() })
 	return changed
 }
@@ -30,8 +31,8 @@ func (c *Cluster) WatchJob(ctx context.Context, id store.JobID) wake.Signal {
 // WatchAll is WatchJob for every job.
 func (c *Cluster) WatchAll(ctx context.Context) wake.Signal {
 	changed := wake.New()
-	go c.watchKeys(ctx, c.Prefix+"/", changed)
-	go watchIndex(ctx, changed, func(ctx context.Context, after uint64) (uint64, error) {
+	go c.watchKeys(ctx, c.Prefix+"/", listPace, changed)
+	go watchIndex(ctx, listPace, changed, func(ctx context.Context, after uint64) (uint64, error) {
 		options := Query(ctx, c.Namespace)
 		options.WaitIndex, options.WaitTime = after, watchTime
 		_, meta, err := c.Nomad.Jobs().List(options)
@@ -43,8 +44,8 @@ func (c *Cluster) WatchAll(ctx context.Context) wake.Signal {
 	return changed
 }
 
-func (c *Cluster) watchKeys(ctx context.Context, dir string, changed wake.Signal) {
-	watchIndex(ctx, changed, func(ctx context.Context, after uint64) (uint64, error) {
+func (c *Cluster) watchKeys(ctx context.Context, dir string, pace time.Duration, changed wake.Signal) {
+	watchIndex(ctx, pace, changed, func(ctx context.Context, after uint64) (uint64, error) {
 		_, meta, err := c.Consul.KV().Keys(dir, "/", (&consul.QueryOptions{WaitIndex: after, WaitTime: watchTime}).WithContext(ctx))
 		if err != nil {
 			return 0, err
@@ -54,13 +55,13 @@ func (c *Cluster) watchKeys(ctx context.Context, dir string, changed wake.Signal
 }
 
 // watchIndex repeats a blocking query. An error counts as news: the reader will meet it too.
-func watchIndex(ctx context.Context, changed wake.Signal, query func(ctx context.Context, after uint64) (uint64, error)) {
+func watchIndex(ctx context.Context, pace time.Duration, changed wake.Signal, query func(ctx context.Context, after uint64) (uint64, error)) {
 	for index, pause := uint64(0), time.Duration(0); wake.Sleep(ctx, pause); changed.Raise() {
 		request, cancel := context.WithTimeout(ctx, watchTime+RequestTime)
 		var err error
 		index, err = query(request, index)
 		cancel()
-		if pause = watchPace; err != nil {
+		if pause = pace; err != nil {
 			pause = retryAfter
 		}
 	}
