@@ -9,8 +9,8 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
 
+	"nomad-driver-elastic/internal/cli/launch"
 	"nomad-driver-elastic/internal/printable"
 	"nomad-driver-elastic/internal/version"
 )
@@ -47,10 +47,7 @@ func newRootCommand() *cobra.Command {
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())
 	})
-	// torchrun and Paddle spell their flags with either.
-	root.SetGlobalNormalizationFunc(func(_ *pflag.FlagSet, name string) pflag.NormalizedName {
-		return pflag.NormalizedName(strings.ReplaceAll(name, "_", "-"))
-	})
+	root.SetGlobalNormalizationFunc(launch.NormalizeFlag)
 	target := newTarget(root.PersistentFlags())
 	root.AddCommand(
 		newStatusCommand(target), newLogsCommand(target), newScaleCommand(target), newCleanCommand(target),

@@ -52,7 +52,12 @@ var needless = []struct{ name, short string }{
 	{"master", ""}, {"elastic-server", ""}, {"rank", ""}, {"host", ""}, {"log-level", ""}, {"log-overwrite", ""},
 }
 
-// Register adds the flags to a set, whose names must treat "_" as "-".
+// NormalizeFlag treats "_" as "-", since torchrun and Paddle spell their flags with either.
+func NormalizeFlag(_ *pflag.FlagSet, name string) pflag.NormalizedName {
+	return pflag.NormalizedName(strings.ReplaceAll(name, "_", "-"))
+}
+
+// Register adds the flags to a set that uses NormalizeFlag.
 func (o *Options) Register(flags *pflag.FlagSet) {
 	o.flags = flags
 	// What follows the script is the script's.

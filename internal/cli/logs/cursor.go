@@ -43,8 +43,10 @@ type cursor struct {
 	files []file
 	// The file being read is the one after finished. overlap is its last bytes before offset.
 	finished stamp
-	offset   int64
-	overlap  []byte
+	// twins counts the finished files with that stamp, as several can be filled in one tick of the clock.
+	twins   int
+	offset  int64
+	overlap []byte
 	// caughtUp ends a round, so that a worker that never pauses cannot hold the others up.
 	caughtUp bool
 	// skipped is set when lines were deleted before they could be read.
@@ -110,8 +112,7 @@ func (c *cursor) endLine() {
 // fill reads one more chunk, or moves to the next file, or finds that it has caught up.
 func (c *cursor) fill(ctx context.Context) error {
 	for range maxAttempts {
-		// With the finished file gone, the oldest is the one being read, or else a later one.
-		at := 1 + slices.IndexFunc(c.files, func(f file) bool { return f.name != c.name && f.stamp == c.finished })
+		at := c.position()
 		if at == len(c.files) {
 			break
 		}
@@ -146,13 +147,28 @@ func (c *cursor) fill(ctx context.Context) error {
 		case c.offset < end, c.offset == current.size && newest:
 			c.caughtUp = true
 		case c.offset == current.size:
-			c.finished = current.stamp
+			if c.finished != current.stamp {
+				c.finished, c.twins = current.stamp, 0
+			}
+			c.twins++
 			c.rewind()
 		}
 		return nil
 	}
 	c.caughtUp = true
 	return nil
+}
+
+// position returns the index of the file being read. With the finished one gone, that is the
+// oldest, or else it is gone too.
+func (c *cursor) position() (at int) {
+	twins := 0
+	for i, f := range c.files {
+		if f.name != c.name && f.stamp == c.finished && twins < c.twins {
+			at, twins = i+1, twins+1
+		}
+	}
+	return at
 }
 
 func (c *cursor) rewind() {

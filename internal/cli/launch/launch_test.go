@@ -1,0 +1,156 @@
+package launch
+
+import (
+	"encoding/base64"
+	"os"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/hashicorp/hcl/v2"
+	"github.com/hashicorp/hcl/v2/hclsyntax"
+	"github.com/spf13/pflag"
+)
+
+func jobspecOf(t *testing.T, commandLine string, clusterHasGPUs bool) (string, error) {
+	t.Chdir(t.TempDir())
+	for name, text := range map[string]string{"train.py": "import torch\n", "fleet.py": "import os\nfrom paddle import nn\n", "big.bin": strings.Repeat("x", maxShipped)} {
+		if err := os.WriteFile(name, []byte(text), 0o644); err != nil {
+			t.Fatal(err)
+		}
+	}
+	flags := pflag.NewFlagSet("run", pflag.ContinueOnError)
+	flags.SetNormalizeFunc(NormalizeFlag)
+	var options Options
+	options.Register(flags)
+	if err := flags.Parse(strings.Fields(commandLine)); err != nil {
+		return "", err
+	}
+	job, err := options.Job(flags.Args(), "default", func(_, _ string) bool { return clusterHasGPUs })
+	if err != nil {
+		return "", err
+	}
+	source, err := job.HCL()
+	if _, problems := hclsyntax.ParseConfig([]byte(source), "job.hcl", hcl.InitialPos); problems.HasErrors() {
+		t.Fatalf("%v\n%s", problems, source)
+	}
+	return strings.Join(strings.Fields(source), " "), err
+}
+
+func TestCommandLines(t *testing.T) {
+	for _, c := range []struct {
+		commandLine string
+		gpus        bool
+		// want is parts of the jobspec. One that begins with "!" must be missing.
+		want []string
+	}{
+		{"--nnodes 2:4 --nproc-per-node 8 train.py --lr 0.1", true, []string{
+			`job "train-`, "count = 4", `np = "2:4"`, "nproc = 8", `framework = "torch"`, `device "gpu" { count = 8 }`, "memory = 16384",
+			`args = ["-u", "./train.py", "--lr", "0.1"]`, `destination = "local/train.py"`,
+		}},
+		{"--nnodes=2 --nproc_per_node=8 train.py", false, []string{"count = 2", "!np =", "!device"}},
+		{"--gpus-per-node 0 --standalone train.py", true, []string{"count = 1", "!device"}},
+		{"--nproc-per-node gpu --gpus-per-node 4 --device nvidia/gpu train.py", false, []string{`device "nvidia/gpu" { count = 4 }`, "!nproc"}},
+		{"--rdzv_id exp-1 --max_restarts 9 --master_port 1 -m train --nnodes 5", false, []string{
+			`job "exp-1"`, "max_restarts = 9", `["-u", "-m", "train", "--nnodes", "5"]`, "local/train.py", `framework = "torch"`,
+		}},
+		{"-m installed.module", false, []string{`"installed.module"`, "!template"}},
+		{"--no_python train.py", false, []string{`command = "./train.py"`, `perms = "755"`}},
+		{"--no-ship /shared/train.py", false, []string{`"/shared/train.py"`, "!template"}},
+		{"fleet.py", false, []string{`framework = "paddle"`, "!paddle {"}},
+		{"--job_id j --np 1:3 --max_restart 5 --npus 4,7 --elastic_level 2 --elastic_timeout 30 --sort_ip true --start_port 7000 train.py", false, []string{
+			`job "j"`, `framework = "paddle"`, `np = "1:3"`, "max_restarts = 5", `device "npu" { count = 2 }`, `settle = "30s"`,
+			"paddle { elastic_level = 1 sort_ip = true start_port = 7000 }",
+		}},
+	} {
+		source, err := jobspecOf(t, c.commandLine, c.gpus)
+		if err != nil {
+			t.Errorf("%s: %v", c.commandLine, err)
+		}
+		for _, part := range c.want {
+			if text, unwanted := strings.CutPrefix(part, "!"); strings.Contains(source, text) == unwanted {
+				t.Errorf("%s: want %s in\n%s", c.commandLine, part, source)
+			}
+		}
+	}
+}
+
+func TestBadCommandLines(t *testing.T) {
+	for commandLine, want := range map[string]string{
+		"--nnodes 0 train.py":                          `--nnodes "0"`,
+		"--standalone --nnodes 2 train.py":             "--standalone means one member",
+		"--nproc-per-node cpu train.py":                `--nproc-per-node "cpu"`,
+		"--nproc-per-node 3 --gpus 0,1 train.py":       "more than the 2 devices",
+		"--gpus 0 --gpus-per-node 2 train.py":          "another flag",
+		"--gpus-per-node -1 train.py":                  `--gpus-per-node "-1"`,
+		"--max-restarts -1 train.py":                   "max_restarts = -1",
+		"--hang-timeout 5 train.py":                    `hang_timeout = "5"`,
+		"--framework caffe train.py":                   `framework = "caffe"`,
+		"--framework torch --elastic_level 0 train.py": "a paddle block needs",
+		"--run_mode ps train.py":                       `--run_mode "ps"`,
+		"--ips a,b train.py":                           "--ips",
+		"--name a/b train.py":                          `--name "a/b"`,
+		"--env 1=2 train.py":                           `--env "1=2"`,
+		"--memory 0 train.py":                          "--memory 0",
+		"--file big.bin train.py":                      "exceed 1024 KiB",
+		"--file missing train.py":                      `--file "missing"`,
+		"--no-ship train.py":                           "not an absolute path",
+		"--preload torch train.py \xff":                "--preload cannot be used",
+		".":                                            "not a regular file",
+	} {
+		if _, err := jobspecOf(t, commandLine, false); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%q: got %v, want %q", commandLine, err, want)
+		}
+	}
+}
+
+func evaluate(t *testing.T, expression hclsyntax.Expression, problems hcl.Diagnostics) string {
+	if problems.HasErrors() {
+		t.Fatal(problems)
+	}
+	value, problems := expression.Value(nil)
+	if problems.HasErrors() {
+		t.Fatal(problems)
+	}
+	return value.AsString()
+}
+
+var quotingSeeds = []string{"", "plain\n", "${a}", "$${a}", "$$${", "%{if}", "%%{", "$%{", "a$", "$\n", "\"\\", "a\rb", "{{ x }}\n", "END_OF_FILE\n", "\U000e0001", "$\u0301${"}
+
+// FuzzArgument reads a config value twice, as the jobspec's parser and then the client do.
+func FuzzArgument(f *testing.F) {
+	for _, seed := range quotingSeeds {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, arg string) {
+		if !survivesHCL(arg) {
+			return
+		}
+		expression, problems := hclsyntax.ParseExpression([]byte(configValue(arg)), "", hcl.InitialPos)
+		expression, problems = hclsyntax.ParseTemplate([]byte(evaluate(t, expression, problems)), "", hcl.InitialPos)
+		if got := evaluate(t, expression, problems); got != arg {
+			t.Errorf("%+q arrives as %+q", arg, got)
+		}
+	})
+}
+
+var encodedTemplate = regexp.MustCompile(`^\{\{ base64Decode "(.*)" \}\}$`)
+
+func FuzzShippedFile(f *testing.F) {
+	for _, seed := range quotingSeeds {
+		f.Add([]byte(seed))
+	}
+	f.Fuzz(func(t *testing.T, data []byte) {
+		expression, problems := hclsyntax.ParseExpression([]byte(templateData(data)+"\n"), "", hcl.InitialPos)
+		got := evaluate(t, expression, problems)
+		if match := encodedTemplate.FindStringSubmatch(got); match != nil {
+			decoded, _ := base64.StdEncoding.DecodeString(match[1])
+			got = string(decoded)
+		} else if strings.Contains(got, "{{") {
+			t.Errorf("%q would be run as a template", got)
+		}
+		if got != string(data) {
+			t.Errorf("%q arrives as %q", data, got)
+		}
+	})
+}
