@@ -14,7 +14,6 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/emptypb"
 
-	"nomad-driver-elastic/internal/agent"
 	"nomad-driver-elastic/internal/nomadjob"
 	"nomad-driver-elastic/internal/protocol"
 	"nomad-driver-elastic/internal/protocol/pb"
@@ -67,16 +66,4 @@ func (d *driver) liveTasks() []*task {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	return slices.DeleteFunc(slices.Collect(maps.Values(d.tasks)), (*task).ended)
-}
-
-// statuses returns what each agent that answers says of itself.
-func (d *driver) statuses(ctx context.Context) []agent.Status {
-	tasks := d.liveTasks()
-	answers := make([]agent.Status, len(tasks))
-	var asking sync.WaitGroup
-	for i, t := range tasks {
-		asking.Go(func() { answers[i], _ = t.status(ctx) })
-	}
-	asking.Wait()
-	return slices.DeleteFunc(answers, func(s agent.Status) bool { return s.Member == "" })
 }

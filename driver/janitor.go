@@ -8,10 +8,9 @@ import (
 )
 
 func (d *driver) collectEndedJobs(ctx context.Context, s *settings) {
-	keep := janitor.DefaultKeep
-	janitor.Run(ctx, keep, func() (janitor.Janitor, error) {
+	janitor.Run(ctx, s.keepEnded, func() (janitor.Janitor, error) {
 		consul, consulErr := s.consulClient()
 		nomad, nomadErr := s.nomadClient()
-		return janitor.Janitor{Consul: consul, Nomad: nomad, Prefix: s.Prefix, Keep: keep}, errors.Join(consulErr, nomadErr)
+		return janitor.Janitor{Consul: consul, Nomad: nomad, Prefix: s.Prefix, Keep: s.keepEnded}, errors.Join(consulErr, nomadErr)
 	}, d.log.Named("janitor"))
 }

@@ -24,6 +24,7 @@ var pluginSchema = schema.Object{
 	}),
 	"metrics":      schema.Block(schema.Object{"address": text}),
 	"gang":         schema.Block(gang.Schema),
+	"keep_ended":   text,
 	"prefix":       text,
 	"default_user": text,
 	"allow_root":   flag,

@@ -3,6 +3,7 @@ package driver
 import (
 	"errors"
 	"fmt"
+	"net"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -10,12 +11,14 @@ import (
 	"strings"
 	"sync"
 	"syscall"
+	"time"
 
 	consul "github.com/hashicorp/consul/api"
 	nomad "github.com/hashicorp/nomad/api"
 
 	"nomad-driver-elastic/internal/endpoint"
 	"nomad-driver-elastic/internal/gang"
+	"nomad-driver-elastic/internal/janitor"
 	"nomad-driver-elastic/internal/protocol/pb"
 	"nomad-driver-elastic/internal/store"
 )
@@ -31,6 +34,7 @@ type pluginConfig struct {
 		Address string `json:"address"`
 	} `json:"metrics"`
 	Gang        gang.Block `json:"gang"`
+	KeepEnded   string     `json:"keep_ended"`
 	Prefix      string     `json:"prefix"`
 	DefaultUser string     `json:"default_user"`
 	AllowRoot   bool       `json:"allow_root"`
@@ -41,6 +45,7 @@ type pluginConfig struct {
 type settings struct {
 	pluginConfig
 	nomadConfig *pb.AgentConfig
+	keepEnded   time.Duration
 	gang        gang.Settings
 
 	mu     sync.Mutex
@@ -67,7 +72,16 @@ func (d *driver) configure(args *pb.ConfigArgs) error {
 	if err != nil {
 		return err
 	}
-	d.settings.Store(&settings{pluginConfig: config, gang: gangSettings, nomadConfig: args.GetNomadConfig()})
+	keepEnded, err := janitor.ParseKeep(config.KeepEnded)
+	if err != nil {
+		return err
+	}
+	if address := config.Metrics.Address; address != "" {
+		if _, _, err := net.SplitHostPort(address); err != nil {
+			return fmt.Errorf("metrics.address = %q: want HOST:PORT", address)
+		}
+	}
+	d.settings.Store(&settings{pluginConfig: config, keepEnded: keepEnded, gang: gangSettings, nomadConfig: args.GetNomadConfig()})
 	return nil
 }
 

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"fmt"
 	"slices"
 	"syscall"
 	"testing"
@@ -54,4 +55,18 @@ func TestJanitorCollectsOnlyWhatNomadIsDoneWith(t *testing.T) {
 	if ids, err := store.List(t.Context(), c.Consul, store.DefaultPrefix); err != nil || len(ids) != 2 || ids[0].Job != "finished" || ids[1].Job != "live" {
 		t.Errorf("the jobs with keys are %v (%v)", ids, err)
 	}
+}
+
+func TestDriverCollectsAfterKeepEnded(t *testing.T) {
+	t.Parallel()
+	c := privateCluster(t, devcluster.Options{Client: devcluster.ClientOptions{Driver: `keep_ended = "1s"`}})
+	j := c.run(spec{Script: untilDone})
+	j.waitGeneration(0, 1)
+	j.stop(false)
+	eventually(t, "the keys to go", func() error {
+		if keys := j.keysUnder(); len(keys) > 0 {
+			return fmt.Errorf("%q", keys)
+		}
+		return nil
+	})
 }

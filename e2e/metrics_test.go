@@ -10,6 +10,7 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 
@@ -17,17 +18,31 @@ import (
 	"nomad-driver-elastic/internal/toolchain"
 )
 
-// promtool runs Prometheus's checker, from conda-forge: Debian's build knows no Consul.
+// findPromtool takes it from PATH, or else unpacks Debian's package: installing that would start a server.
+var findPromtool = sync.OnceValues(func() (string, error) {
+	if path, err := exec.LookPath("promtool"); err == nil {
+		return path, nil
+	}
+	cache, err := toolchain.CacheDir()
+	if err != nil {
+		return "", err
+	}
+	path := filepath.Join(cache, "promtool")
+	output, err := exec.Command("sh", "-ec", `[ ! -x "$0" ] || exit 0
+mkdir -p "$(dirname "$0")"; dir=$(mktemp -d "$0.XXXXXX"); trap 'rm -rf "$dir"' EXIT; cd "$dir"
+apt-get download promtool || apt-get download prometheus
+dpkg -x ./*.deb .; mv usr/bin/promtool "$0"`, path).CombinedOutput()
+	if err != nil {
+		return "", fmt.Errorf("%w: %s", err, output)
+	}
+	return path, nil
+})
+
 func promtool(t testing.TB, stdin string, args ...string) {
 	t.Helper()
-	cache, err := toolchain.CacheDir()
-	must(t, err)
-	path := filepath.Join(cache, "prometheus-2.34.0", "bin", "promtool")
-	if _, err := os.Stat(filepath.Join(cache, "prometheus-2.34.0", ".installed")); err != nil {
-		needProgram(t, "micromamba")
-		server, err := toolchain.Program{Name: "prometheus", Version: "2.34.0"}.Ensure(t.Context(), cache, io.Discard)
-		must(t, err)
-		path = filepath.Join(filepath.Dir(server), "promtool")
+	path, err := findPromtool()
+	if err != nil {
+		unavailable(t, "this test needs promtool on PATH, or Debian's package of it: %v", err)
 	}
 	cmd := exec.Command(path, args...)
 	cmd.Dir, cmd.Stdin = filepath.Join(repo, "example", "monitoring"), strings.NewReader(stdin)

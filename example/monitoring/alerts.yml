@@ -28,7 +28,7 @@ groups:
           summary: 'The next failure ends {{ $labels.nomad_job }}'
 
       - alert: ElasticJobChurning
-        expr: max by (namespace, nomad_job) (sum without (cause) (increase(elastic_restarts_total{cause!="resize"}[30m]))) > 5
+        expr: max by (namespace, nomad_job) (sum without (cause) (increase(elastic_restarts_total{cause!~"resize|left"}[30m]))) > 5
         labels: {severity: warning}
         annotations:
           summary: '{{ $labels.nomad_job }} has restarted more than 5 times in 30 minutes'

@@ -8,14 +8,9 @@ rule_files:
 scrape_configs:
   - job_name: elastic
     scrape_interval: 15s
-    # Nomad's clients register themselves in Consul under this name.
-    consul_sd_configs:
-      - server: 127.0.0.1:8500
-        services: [nomad-client]
-    relabel_configs:
-      - source_labels: [__address__]
-        regex: '(.+):\d+'
-        replacement: '${1}:9464'
-        target_label: __address__
-      - source_labels: [__meta_consul_node]
-        target_label: node
+    # Nomad's clients register themselves in Consul under this name. Give Consul
+    # dns_config { enable_truncate = true }, or it answers with only three of them.
+    dns_sd_configs:
+      - names: [nomad-client.service.consul]
+        type: A
+        port: 9464

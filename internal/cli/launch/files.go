@@ -54,6 +54,12 @@ func (o *Options) program(job *Job, script string, args []string) (err error) {
 			return fmt.Errorf("--file %q: %w", path, err)
 		}
 	}
+	if strings.Contains(o.python, "/") {
+		// The workers run in another directory.
+		if o.python, err = filepath.Abs(o.python); err != nil {
+			return err
+		}
+	}
 	argv := []string{o.python, "-u", script}
 	switch {
 	case o.module:

@@ -40,7 +40,7 @@ var paddleDeviceFlags = []struct{ flag, device string }{
 
 // paddleOnly are the flags that show a command line to be Paddle's.
 var paddleOnly = []string{
-	"job-id", "max-restart", "np", "devices", "gpus", "npus", "xpus", "ips", "run-mode",
+	"job-id", "max-restart", "devices", "gpus", "npus", "xpus", "ips", "run-mode",
 	"elastic-level", "elastic-timeout", "start-port", "sort-ip", "master", "elastic-server",
 }
 
@@ -67,7 +67,7 @@ func (o *Options) Register(flags *pflag.FlagSet) {
 	flags.IntVar(&o.maxRestarts, "max-restarts", 3, "failures that the run may recover from (also --max_restart)")
 	flags.StringVar(&o.name, "name", "", "the job's name (also --rdzv-id, --job_id; default: from the script's)")
 	flags.StringVar(&o.role, "role", "", "the members' role")
-	flags.StringVar(&o.framework, "framework", "", "the framework (default: paddle for Paddle's flags or a script that imports it, else torch)")
+	flags.StringVar(&o.framework, "framework", "", "the framework (default: torch or paddle, by the script's imports and then by the flags)")
 	flags.StringVar(&o.python, "python", "python3", "the interpreter on the clients")
 	flags.BoolVarP(&o.module, "module", "m", false, "run SCRIPT as python -m does")
 	flags.BoolVar(&o.noPython, "no-python", false, "run SCRIPT itself: a file here, or else a command on the clients")

@@ -30,10 +30,10 @@ type Job struct {
 }
 
 var (
-	namePattern     = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_.-]{0,127}$`)
-	notInName       = regexp.MustCompile(`[^a-z0-9]+`)
-	variablePattern = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]*$`)
-	importsPaddle   = regexp.MustCompile(`(?m)^\s*(import|from)\s+paddle\b`)
+	namePattern      = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_.-]{0,127}$`)
+	notInName        = regexp.MustCompile(`[^a-z0-9]+`)
+	variablePattern  = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]*$`)
+	importsFramework = regexp.MustCompile(`(?m)^\s*(?:import|from)\s+(paddle|torch)\b`)
 )
 
 // Job checks the flags and reads the files. command is the script and its arguments. If the number
@@ -88,10 +88,7 @@ func (o *Options) size(job *Job) (err error) {
 func (o *Options) policy(job *Job) error {
 	config := &job.Config
 	config.Role, config.Preload, config.MaxRestarts = o.role, o.preload, &o.maxRestarts
-	config.Framework = cmp.Or(o.framework, "torch")
-	if o.framework == "" && (slices.ContainsFunc(paddleOnly, o.flags.Changed) || (len(job.Files) > 0 && importsPaddle.Match(job.Files[0].Data))) {
-		config.Framework = "paddle"
-	}
+	config.Framework = cmp.Or(o.framework, o.likelyFramework(job))
 	if o.runMode != "collective" {
 		return fmt.Errorf("--run_mode %q: only collective jobs run without a jobspec; example/paddle has one for parameter servers", o.runMode)
 	}
@@ -112,6 +109,18 @@ func (o *Options) policy(job *Job) error {
 		}
 	}
 	return nil
+}
+
+func (o *Options) likelyFramework(job *Job) string {
+	if len(job.Files) > 0 {
+		if match := importsFramework.FindSubmatch(job.Files[0].Data); match != nil {
+			return string(match[1])
+		}
+	}
+	if slices.ContainsFunc(paddleOnly, o.flags.Changed) {
+		return "paddle"
+	}
+	return "torch"
 }
 
 func (o *Options) resources(job *Job, hasDevice func(pool, name string) bool) error {

@@ -14,7 +14,7 @@ import (
 
 func jobspecOf(t *testing.T, commandLine string, clusterHasGPUs bool) (string, error) {
 	t.Chdir(t.TempDir())
-	for name, text := range map[string]string{"train.py": "import torch\n", "fleet.py": "import os\nfrom paddle import nn\n", "big.bin": strings.Repeat("x", maxShipped)} {
+	for name, text := range map[string]string{"train.py": "import os\n", "ddp.py": "import torch.nn\n", "fleet.py": "import os\nfrom paddle import nn\n", "big.bin": strings.Repeat("x", maxShipped)} {
 		if err := os.WriteFile(name, []byte(text), 0o644); err != nil {
 			t.Fatal(err)
 		}
@@ -57,6 +57,7 @@ func TestCommandLines(t *testing.T) {
 		{"-m installed.module", false, []string{`"installed.module"`, "!template"}},
 		{"--no_python train.py", false, []string{`command = "./train.py"`, `perms = "755"`}},
 		{"--no-ship /shared/train.py", false, []string{`"/shared/train.py"`, "!template"}},
+		{"--gpus 0,1 --python venv/bin/python ddp.py", false, []string{`framework = "torch"`, `command = "/`, "count = 2"}},
 		{"fleet.py", false, []string{`framework = "paddle"`, "!paddle {"}},
 		{"--job_id j --np 1:3 --max_restart 5 --npus 4,7 --elastic_level 2 --elastic_timeout 30 --sort_ip true --start_port 7000 train.py", false, []string{
 			`job "j"`, `framework = "paddle"`, `np = "1:3"`, "max_restarts = 5", `device "npu" { count = 2 }`, `settle = "30s"`,

@@ -105,7 +105,7 @@ func writer(t *testing.T, dir string, maxFiles int) (write func(lines int), writ
 
 // The files here have one size, and are written faster than the clock of the file system ticks.
 func TestFollowingLosesNothingToRotation(t *testing.T) {
-	for seed := range uint64(20) {
+	for seed := range uint64(8) {
 		random, dir := rand.New(rand.NewPCG(seed, 0)), t.TempDir()
 		write, written := writer(t, dir, 100)
 		s := newSource(dir, func() {

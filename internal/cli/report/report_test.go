@@ -1,0 +1,92 @@
+package report
+
+import (
+	"encoding/json"
+	"errors"
+	"os"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+	nomad "github.com/hashicorp/nomad/api"
+
+	"nomad-driver-elastic/internal/cli/remote"
+	"nomad-driver-elastic/internal/gang"
+	"nomad-driver-elastic/internal/rendezvous"
+	"nomad-driver-elastic/internal/store"
+)
+
+var began = time.Date(2030, 1, 2, 3, 0, 0, 0, time.UTC)
+
+// training is a job of one member in its second generation.
+func training() *remote.Facts {
+	member := &rendezvous.Member{
+		Profile: rendezvous.Profile{ID: "m", Role: "trainer", Devices: []string{"GPU-a", "GPU-b"}},
+		Report:  rendezvous.Report{Run: "r", Started: 2, Running: true},
+	}
+	run := &rendezvous.Run{
+		ID: "r", Job: rendezvous.JobRef{CreateIndex: 7}, Phase: rendezvous.Running, Restarts: 1, MaxRestarts: 3,
+		Roles: []rendezvous.Role{{Name: "trainer", NP: rendezvous.NP{Min: 1, Max: 4}, Step: 1}},
+		Slots: []rendezvous.Slot{{Role: "trainer", Count: 1}},
+		Generation: rendezvous.Generation{Number: 2, Seats: []rendezvous.Seat{
+			{Member: "m", Alloc: "a1", Node: "gpu-1", Role: "trainer", Address: "10.0.0.1", Workers: 2, DeviceType: "gpu"},
+		}},
+		LastFailure: &rendezvous.Failure{Generation: 1, Rank: 1, Node: "gpu-1", Alloc: "a1", ExitCode: 1, Summary: "boom", Detail: "boom", Peers: 1},
+		Began:       began, Trained: time.Minute,
+		History: []rendezvous.Period{
+			{Generation: 2, Members: 1, Workers: 2, Began: began.Add(2 * time.Minute), Cause: rendezvous.CauseFailure, Reason: "boom", Downtime: time.Second},
+		},
+	}
+	return &remote.Facts{
+		ID:   store.JobID{Namespace: "default", Job: "train"},
+		Keys: &rendezvous.Snapshot{Run: run, Index: 1, Members: []rendezvous.Entry{{Member: member, Held: true}}},
+		Job:  &nomad.Job{CreateIndex: new(uint64(7)), Version: new(uint64(0)), Stop: new(false), Status: new("running")},
+	}
+}
+
+// Scripts depend on this shape: add to the file, and change nothing in it without a new Format.
+func TestJSONKeepsItsShape(t *testing.T) {
+	stored, err := os.ReadFile("testdata/format-1.json")
+	encoded, encodeErr := json.Marshal(Of(training(), began.Add(10*time.Minute)))
+	var want, got any
+	if err := errors.Join(err, encodeErr, json.Unmarshal(stored, &want), json.Unmarshal(encoded, &got)); err != nil {
+		t.Fatal(err)
+	}
+	if diff := cmp.Diff(want, got); diff != "" {
+		t.Error(diff)
+	}
+}
+
+func TestState(t *testing.T) {
+	allGone := func(f *remote.Facts) { f.Keys.Members[0].Held = false }
+	for name, c := range map[string]struct {
+		change func(*remote.Facts)
+		state  State
+		reason string
+	}{
+		"Nomad is away":        {func(f *remote.Facts) { f.Job, f.NomadErr = nil, errors.New("away") }, Training, ""},
+		"all gone, for good":   {func(f *remote.Facts) { allGone(f); *f.Job.Status = "dead" }, Stopped, "will place no more"},
+		"all gone, and purged": {func(f *remote.Facts) { allGone(f); f.Job = nil }, Stopped, "no longer has the job"},
+		"all gone, for now":    {func(f *remote.Facts) { allGone(f); f.Blocked = "blocked" }, Waiting, "; blocked"},
+		"being stopped":        {func(f *remote.Facts) { *f.Job.Stop = true }, Waiting, "are leaving"},
+		"yielded": {func(f *remote.Facts) {
+			allGone(f)
+			*f.Job.Status, f.Yield.State = "dead", gang.Yielded
+		}, Yielded, "yielded to job"},
+		"failed, then run again": {func(f *remote.Facts) {
+			allGone(f)
+			f.Keys.Run.Phase, *f.Job.Version = rendezvous.Failed, 1
+		}, Waiting, "0 of"},
+		"failed, then stopped": {func(f *remote.Facts) {
+			f.Keys.Run.Phase, f.Keys.Run.Result, *f.Job.Version, *f.Job.Stop = rendezvous.Failed, "boom", 1, true
+		}, Failed, "boom"},
+		"from a later release": {func(f *remote.Facts) { f.Keys.Run, f.Keys.Damaged, f.Keys.Newer = nil, "format 2", true }, Damaged, "newer elastic"},
+	} {
+		facts := training()
+		c.change(facts)
+		if job := Of(facts, began); job.State != c.state || !strings.Contains(job.Reason, c.reason) {
+			t.Errorf("%s: got %s (%s), want %s (%s)", name, job.State, job.Reason, c.state, c.reason)
+		}
+	}
+}
