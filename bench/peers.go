@@ -73,9 +73,8 @@ func openTorchrun(tuned bool) func(*trial) (launcher, error) {
 			}
 			return append(argv, conf, t.trainingScript())
 		}
-		if os.Getenv("SHARE") == "" {
-			p.extra["TORCH_DISABLE_SHARE_RDZV_TCP_STORE"] = "1"
-		}
+		// Otherwise the store outlives a restart, and gloo dials the addresses of the dead workers.
+		p.extra["TORCH_DISABLE_SHARE_RDZV_TCP_STORE"] = "1"
 		return p, nil
 	}
 }

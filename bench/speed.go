@@ -9,6 +9,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strconv"
+	"syscall"
 	"time"
 
 	"nomad-driver-elastic/internal/worker/output"
@@ -75,6 +76,8 @@ func measureSpeed(ctx context.Context, b *bench) (err error) {
 	defer func() { _ = log.Close() }()
 	process := exec.CommandContext(ctx, t.python("torch"), t.script("speed"))
 	process.Env, process.Stdout, process.Stderr = append(output.Environ(env), "HOME="+t.dir), log, log
+	// Linux may share the processor out by session, and a worker has one of its own.
+	process.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	if err := process.Start(); err != nil {
 		return err
 	}
