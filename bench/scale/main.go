@@ -21,7 +21,7 @@ import (
 var (
 	sizes   = flag.String("members", "10,100,1000", "the sizes of job to measure")
 	rounds  = flag.Int("rounds", 5, "how often to measure each event")
-	lease   = flag.Duration("lease", 30*time.Second, "the members' lease")
+	lease   = flag.Duration("lease", time.Minute, "the members' lease")
 	steady  = flag.Duration("steady", 30*time.Second, "how long to watch an undisturbed job")
 	profile = flag.String("cpuprofile", "", "write the members' CPU profile to this file")
 )

@@ -1,0 +1,53 @@
+package sim
+
+import (
+	"slices"
+	"time"
+
+	"nomad-driver-elastic/internal/rendezvous"
+)
+
+// recovered reports whether the job trains with all that it can use, or has ended for all.
+func (w *World) recovered() bool {
+	run, g := w.Record(), w.truth.latest
+	if slices.ContainsFunc(w.nomad.allocs, func(al *alloc) bool { return !al.terminal && (al.outgoing || al.task == nil || al.task.gone) }) {
+		return false
+	}
+	if !slices.ContainsFunc(w.agents, func(a *agent) bool { return !a.gone }) {
+		return true
+	}
+	if run == nil || run.Phase != rendezvous.Running || run.ID != g.run || !g.training() {
+		return false
+	}
+	if w.nomad.job.Groups[0].Policy.Tolerance == rendezvous.TolerateNothing {
+		// Such a run keeps the size that it began with.
+		return true
+	}
+	for _, role := range run.Roles {
+		seated, welcome := 0, 0
+		for _, a := range w.live() {
+			if a.self.Role != role.Name {
+				continue
+			}
+			if run.Generation.NodeRank(a.self.ID) >= 0 {
+				seated++
+			}
+			if !slices.ContainsFunc(run.Bans, func(b rendezvous.Ban) bool { return b.Covers(&a.self) }) {
+				welcome++
+			}
+		}
+		asked := role.NP == w.nomad.size(role.Name) || slices.Contains(w.truth.edits[w.truth.staleEdits:], role.NP)
+		if !asked || seated < role.NP.Fit(welcome, role.Step) || (seated > role.NP.Max && role.NP.Fit(welcome, role.Step) > 0) {
+			return false
+		}
+	}
+	return true
+}
+
+// checkNothingLeft judges a job whose tasks are all gone.
+func (w *World) checkNothingLeft() {
+	w.Wait(time.Minute)
+	if len(w.store.sessions) > 0 || len(w.live()) > 0 {
+		w.fail("guarantee 10: %d sessions and %d agents remain", len(w.store.sessions), len(w.live()))
+	}
+}
