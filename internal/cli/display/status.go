@@ -61,7 +61,7 @@ func Sentence(job report.Job) string {
 	if job.State == report.Training && job.Generation > 0 {
 		text = fmt.Sprintf("generation %d is training with %s", job.Generation, size(job))
 		if job.Generation > 1 && len(job.History) > 0 {
-			text += " (" + job.History[len(job.History)-1].Reason + ")"
+			text += ", after: " + job.History[len(job.History)-1].Reason
 		}
 		if job.Reason != "" {
 			text += "; waiting to change"

@@ -46,7 +46,10 @@ func (o *Options) program(job *Job, script string, args []string) (err error) {
 			return err
 		}
 		if job.Files[0].Executable = o.noPython; !o.module {
-			script = "./" + job.Files[0].Path
+			script = job.Files[0].Path
+		}
+		if o.noPython || strings.HasPrefix(script, "-") {
+			script = "./" + script
 		}
 	}
 	for _, path := range o.files {

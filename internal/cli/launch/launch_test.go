@@ -46,7 +46,7 @@ func TestCommandLines(t *testing.T) {
 	}{
 		{"--nnodes 2:4 --nproc-per-node 8 train.py --lr 0.1", true, []string{
 			`job "train-`, "count = 4", `np = "2:4"`, "nproc = 8", `framework = "torch"`, `device "gpu" { count = 8 }`, "memory = 16384",
-			`args = ["-u", "./train.py", "--lr", "0.1"]`, `destination = "local/train.py"`,
+			`args = ["-u", "train.py", "--lr", "0.1"]`, `destination = "local/train.py"`,
 		}},
 		{"--nnodes=2 --nproc_per_node=8 train.py", false, []string{"count = 2", "!np =", "!device"}},
 		{"--gpus-per-node 0 --standalone train.py", true, []string{"count = 1", "!device"}},
@@ -123,16 +123,18 @@ func FuzzArgument(f *testing.F) {
 	for _, seed := range quotingSeeds {
 		f.Add(seed)
 	}
-	f.Fuzz(func(t *testing.T, arg string) {
-		if !survivesHCL(arg) {
-			return
-		}
-		expression, problems := hclsyntax.ParseExpression([]byte(configValue(arg)), "", hcl.InitialPos)
-		expression, problems = hclsyntax.ParseTemplate([]byte(evaluate(t, expression, problems)), "", hcl.InitialPos)
-		if got := evaluate(t, expression, problems); got != arg {
-			t.Errorf("%+q arrives as %+q", arg, got)
-		}
-	})
+	f.Fuzz(checkArgument)
+}
+
+func checkArgument(t *testing.T, arg string) {
+	if !survivesHCL(arg) {
+		return
+	}
+	expression, problems := hclsyntax.ParseExpression([]byte(configValue(arg)), "", hcl.InitialPos)
+	expression, problems = hclsyntax.ParseTemplate([]byte(evaluate(t, expression, problems)), "", hcl.InitialPos)
+	if got := evaluate(t, expression, problems); got != arg {
+		t.Errorf("%+q arrives as %+q", arg, got)
+	}
 }
 
 var encodedTemplate = regexp.MustCompile(`^\{\{ base64Decode "(.*)" \}\}$`)
@@ -141,17 +143,33 @@ func FuzzShippedFile(f *testing.F) {
 	for _, seed := range quotingSeeds {
 		f.Add([]byte(seed))
 	}
-	f.Fuzz(func(t *testing.T, data []byte) {
-		expression, problems := hclsyntax.ParseExpression([]byte(templateData(data)+"\n"), "", hcl.InitialPos)
-		got := evaluate(t, expression, problems)
-		if match := encodedTemplate.FindStringSubmatch(got); match != nil {
-			decoded, _ := base64.StdEncoding.DecodeString(match[1])
-			got = string(decoded)
-		} else if strings.Contains(got, "{{") {
-			t.Errorf("%q would be run as a template", got)
+	f.Fuzz(checkShippedFile)
+}
+
+func checkShippedFile(t *testing.T, data []byte) {
+	expression, problems := hclsyntax.ParseExpression([]byte(templateData(data)+"\n"), "", hcl.InitialPos)
+	got := evaluate(t, expression, problems)
+	if match := encodedTemplate.FindStringSubmatch(got); match != nil {
+		decoded, _ := base64.StdEncoding.DecodeString(match[1])
+		got = string(decoded)
+	} else if strings.Contains(got, "{{") {
+		t.Errorf("%q would be run as a template", got)
+	}
+	if got != string(data) {
+		t.Errorf("%q arrives as %q", data, got)
+	}
+}
+
+func TestEveryShortMixOfSigns(t *testing.T) {
+	var extend func(text string)
+	extend = func(text string) {
+		checkArgument(t, text)
+		checkShippedFile(t, []byte(text+"\n"))
+		if len(text) < 4 {
+			for _, sign := range "$%{}~\"\\\r\na" {
+				extend(text + string(sign))
+			}
 		}
-		if got != string(data) {
-			t.Errorf("%q arrives as %q", data, got)
-		}
-	})
+	}
+	extend("")
 }
