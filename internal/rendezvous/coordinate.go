@@ -234,8 +234,8 @@ func (c *council) waitFor(text string, short bool) {
 	if d.unsaidSince.IsZero() {
 		d.unsaidSince = c.now
 	}
-	scale := time.Duration(max(len(c.peers)/smallRun, 1))
-	if c.reached(d.unsaidSince.Add(scale*waitWorthSaying)) && c.reached(d.saidAt.Add(scale*sayAgainAfter)) {
+	scale := max(len(c.peers)/smallRun, 1)
+	if c.reached(d.unsaidSince.Add(time.Duration(scale)*waitWorthSaying)) && c.reached(d.saidAt.Add(time.Duration(scale)*sayAgainAfter)) {
 		c.next.Waiting, c.next.Short = text, short
 	}
 }

@@ -200,8 +200,8 @@ func (p *Presence) guardKey(ctx context.Context) {
 
 // showDelay lets a large run re-form first, and then spreads its members' writes out.
 func showDelay(members int) time.Duration {
-	size := time.Duration(members)
-	return showAfter + size*4*time.Millisecond + rand.N(size*10*time.Millisecond+1)
+	unit := time.Duration(members) * time.Millisecond
+	return showAfter + 4*unit + rand.N(10*unit+1)
 }
 
 // keepCheck beats three times a lease, and shows each status that lasts.
