@@ -84,6 +84,15 @@ func TestScaleSetsNPAndCount(t *testing.T) {
 	}
 }
 
+func TestScaleLeavesAJobInADeploymentAlone(t *testing.T) {
+	t.Parallel()
+	c := sharedCluster(t)
+	j := c.run(spec{Type: "service", Count: 2, Group: `update { min_healthy_time = "4m" }`, Script: untilDone})
+	j.waitGeneration(0, 2)
+	c.elastic("scale", j.ID, "1").refuses("in a deployment", "max_parallel = 0")
+	j.wantSize("np", "2", "workers", 2)
+}
+
 func TestScaleOneRole(t *testing.T) {
 	t.Parallel()
 	c := sharedCluster(t)

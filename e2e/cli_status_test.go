@@ -3,6 +3,7 @@ package e2e
 import (
 	"encoding/json"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -124,6 +125,13 @@ func TestStatusSaysWhatAJobWaitsFor(t *testing.T) {
 		}
 		j.c.elastic("status", j.ID).prints("damaged", "the run record in Consul cannot be read", "members/odd")
 		j.c.elastic("clean", j.ID).prints("Deleted")
+	})
+	t.Run("it is static, and so has no record", func(t *testing.T) {
+		t.Parallel()
+		j := c.in(t).run(spec{Framework: "paddle", Script: "echo hello; " + untilDone,
+			Config: "address = \"127.0.0.77\"\npaddle {\nips = [\"127.0.0.77\"]\nstart_port = " + strconv.Itoa(c.Clients[0].SparePort) + "\n}"})
+		j.waitReport(report.Training, "paddle.ips")
+		j.c.elastic("logs", "-f", j.ID).start().shows("[rank 0] hello")
 	})
 	t.Run("its config is wrong", func(t *testing.T) {
 		t.Parallel()

@@ -27,9 +27,9 @@ func TestJanitorCollectsOnlyWhatNomadIsDoneWith(t *testing.T) {
 
 	sweeper := janitor.Janitor{Consul: c.Consul, Nomad: c.Nomad, Prefix: store.DefaultPrefix, Keep: janitor.DefaultKeep}
 	start := time.Now()
-	sweep := func(hours time.Duration, want ...string) {
+	sweep := func(hours int, want ...string) {
 		t.Helper()
-		deleted, err := sweeper.Sweep(t.Context(), start.Add(hours*time.Hour))
+		deleted, err := sweeper.Sweep(t.Context(), start.Add(time.Duration(hours)*time.Hour))
 		must(t, err)
 		var got []string
 		for _, id := range deleted {
