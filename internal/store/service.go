@@ -39,6 +39,8 @@ func (j *Job) register(ctx context.Context, self *rendezvous.Profile, status ren
 		Check: &consul.AgentServiceCheck{
 			CheckID: j.checkID(self.ID), Name: "Elastic member", TTL: self.Policy.Lease.String(),
 			Status: health(status), DeregisterCriticalServiceAfter: forgetAfter,
+			// The Consul UI shows the notes of a TTL check, and not its output.
+			Notes: status.Sentence,
 		},
 	}
 	if status.NodeRank >= 0 {
