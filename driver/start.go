@@ -31,8 +31,9 @@ func (d *driver) StartTask(ctx context.Context, args *pb.StartArgs) (*pb.StartRe
 	if err == nil {
 		return &pb.StartReply{Result: pb.StartResult_START_RESULT_SUCCESS, Handle: stored}, nil
 	}
-	// Nomad reads only the call's error, and retries only if that carries this detail.
-	return nil, startError(printable.Line(err.Error()), errors.As(err, &passing{}))
+	task, reason := args.GetTask(), printable.Line(err.Error())
+	agent.LogRefusal(task.GetAllocDir(), task.GetStdoutPath(), task.GetStderrPath(), reason)
+	return nil, startError(reason, errors.As(err, &passing{}))
 }
 
 func (d *driver) start(ctx context.Context, config *pb.TaskConfig) (*pb.TaskHandle, error) {
@@ -68,6 +69,7 @@ func (d *driver) start(ctx context.Context, config *pb.TaskConfig) (*pb.TaskHand
 	return h.encode(config)
 }
 
+// startError exists because Nomad reads only the call's error, and retries only if that carries this detail.
 func startError(message string, recoverable bool) error {
 	failure, err := status.New(codes.FailedPrecondition, message).WithDetails(&pb.RecoverableError{Recoverable: recoverable})
 	if err != nil {

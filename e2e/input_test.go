@@ -4,8 +4,6 @@ import (
 	"slices"
 	"strings"
 	"testing"
-
-	nomad "github.com/hashicorp/nomad/api"
 )
 
 func TestBadConfigFailsAtOnce(t *testing.T) {
@@ -49,14 +47,9 @@ func TestMembersThatDisagreeOnNPFail(t *testing.T) {
 	j.Spec.TaskGroups = append(j.Spec.TaskGroups, other)
 	j.register()
 
-	j.waitEvent("np", "2:3", "2:4")
-	eventually(t, "a failed allocation", func() error {
-		var statuses []string
-		for _, alloc := range j.allocs() {
-			statuses = append(statuses, alloc.ClientStatus)
-		}
-		return containsAll(strings.Join(statuses, " "), nomad.AllocClientStatusFailed)
-	})
+	for _, alloc := range j.waitFailed(2) {
+		must(t, containsAll(j.events(alloc.ID), `np = "2:3"`, `np = "2:4"`))
+	}
 	if starts := j.lines("starts"); len(starts) > 0 {
 		t.Errorf("workers were started: %q", starts)
 	}

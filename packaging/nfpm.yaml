@@ -5,6 +5,7 @@ arch: ${ARCH}
 platform: linux
 section: admin
 maintainer: The nomad-driver-elastic project
+license: Apache-2.0
 description: |
   Nomad task driver and device plugin for elastic training
   Runs PyTorch and other frameworks' workers, and re-forms them when members come and go.

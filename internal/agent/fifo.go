@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"syscall"
+	"time"
 )
 
 // openFIFO opens one of Nomad's log pipes. Opened for reading too, it neither waits for Nomad's
@@ -32,4 +33,16 @@ func openFIFO(allocDir, path string) (*os.File, error) {
 		return nil, errors.Join(fmt.Errorf("%s is not Nomad's log pipe", path), file.Close())
 	}
 	return file, nil
+}
+
+// LogRefusal puts the reason why a task did not start in its log. Nomad takes seconds longer to
+// fail a task whose pipes were never opened.
+func LogRefusal(allocDir, stdoutPath, stderrPath, reason string) {
+	for path, text := range map[string]string{stdoutPath: "", stderrPath: "[elastic] " + reason + "\n"} {
+		if pipe, err := openFIFO(allocDir, path); err == nil {
+			_ = pipe.SetWriteDeadline(time.Now().Add(time.Second))
+			_, _ = pipe.WriteString(text)
+			_ = pipe.Close()
+		}
+	}
 }
