@@ -84,7 +84,7 @@ func (c *council) holdouts() []*peer {
 		case p.lost:
 		case p.seat != nil && !passed && !c.ready(p), p.Held && p.Running:
 			holdouts = append(holdouts, p)
-		case p.Member != nil && p.Running && p.Run != c.run.ID && !c.reached(c.desk.since.Add(c.self.Policy.Lease)):
+		case p.Member != nil && p.Running && c.run.Generation.Number == 0 && !c.reached(c.desk.since.Add(c.self.Policy.Lease)):
 			// A member of the run before may be just between two sessions.
 			holdouts = append(holdouts, p)
 		}
@@ -93,13 +93,13 @@ func (c *council) holdouts() []*peer {
 }
 
 // excuse turns a failure into a departure when a member turns out to have gone, since the
-// crashes in its peers are usually seen first.
+// crashes in its peers are usually seen first. It also notes who was lost during a planned stop.
 func (c *council) excuse(incident Incident) *Incident {
 	departure := c.departure(true)
-	if departure == nil || incident.Cause.Planned() {
+	if departure == nil {
 		return &incident
 	}
-	if incident.Cause != CauseLost {
+	if incident.Cause != CauseLost && !incident.Cause.Planned() {
 		// The generation is broken all the same, so the order to stop stays urgent.
 		incident.Cause, incident.Reason = CauseLost, departure.Reason
 	}

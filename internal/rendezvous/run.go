@@ -199,6 +199,10 @@ func (r *Run) supersedes(stored *Run) bool {
 	if r.Generation.Number != stored.Generation.Number {
 		return r.Generation.Number > stored.Generation.Number
 	}
+	if r.Phase == Running && stored.Phase == Running {
+		// While a generation runs, the budget can only be refilled.
+		return r.Restarts < stored.Restarts
+	}
 	return r.stage() > stored.stage()
 }
 

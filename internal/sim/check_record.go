@@ -30,7 +30,7 @@ func (w *World) checkRecord(run *rendezvous.Run) {
 	before := r.record
 	if t.forgotten && !t.amnesia {
 		// Whatever members put back or begin meanwhile, nothing may be decided from it.
-		if t.forgotten = run.ID != t.record.ID || progress(run) < progress(t.record); t.forgotten {
+		if t.forgotten = !t.remembers(run); t.forgotten {
 			if known := r.gang(run.Generation.Number); run.Generation.Number > 0 && (known == nil || known.formedDiffers(&run.Generation)) {
 				w.fail("guarantee 1: generation %d formed from a record that was out of date", run.Generation.Number)
 			}

@@ -70,6 +70,14 @@ func progress(run *rendezvous.Run) uint64 {
 	return 4*run.Generation.Number + 1
 }
 
+// remembers reports whether a record is as far on as the most advanced one.
+func (t *truth) remembers(run *rendezvous.Run) bool {
+	if run == nil || run.ID != t.record.ID {
+		return false
+	}
+	return progress(run) > progress(t.record) || (progress(run) == progress(t.record) && run.Restarts <= t.record.Restarts)
+}
+
 // reachability is when the others last had cause to think a member lost.
 type reachability struct {
 	unreachable bool
@@ -120,9 +128,8 @@ func (w *World) watchWitnesses() {
 		return
 	}
 	t.amnesia = !slices.ContainsFunc(w.agents, func(a *agent) bool {
-		known := a.state.Run()
 		return !a.gone && !a.outgoing && !a.has(Frozen|AgentFrozen|NoConsul|Slow) && a.client.slowUntil <= w.now &&
-			known != nil && known.ID == t.record.ID && progress(known) == progress(t.record)
+			t.remembers(a.state.Run())
 	})
 	if t.amnesia {
 		w.note("no member in reach remembers the lost record")
