@@ -1,6 +1,9 @@
 package rendezvous
 
-import "fmt"
+import (
+	"fmt"
+	"slices"
+)
 
 // tendRecord makes sure that a run record exists and has a coordinator, and does the
 // coordinator's work if that is this member.
@@ -24,12 +27,7 @@ func (t *turn) tendRecord() {
 	case run == nil, run.Phase.Over() && !t.belongs():
 		t.claim(t.newRun(t.self.Job))
 	case run != t.Store.Run:
-		restored := *run
-		restored.Unconfirmed = true
-		if restored.Phase == Forming {
-			restored.Skip++
-		}
-		t.claim(&restored)
+		t.claim(t.restored())
 	case run.Phase.Over():
 	case coordinating && t.Store.Held:
 		if t.Store.Full {
@@ -39,6 +37,23 @@ func (t *turn) tendRecord() {
 		taken := *run
 		t.claim(&taken)
 	}
+}
+
+// restored returns the known record, fit to replace the older one that Consul has, or none.
+func (t *turn) restored() *Run {
+	run := *t.known
+	run.Unconfirmed = true
+	if run.Phase == Forming {
+		run.Skip++
+	}
+	if stored := t.Store.Run; stored != nil && stored.ID != run.ID && len(stored.Roles) > 0 {
+		// The other run has written the np keys, which must not pass for an operator's edit.
+		run.Roles = slices.Clone(run.Roles)
+		for i := range run.Roles {
+			run.Roles[i].Spec = NP{}
+		}
+	}
+	return &run
 }
 
 // coordinatorGone trusts only a link that has worked, or a firewall would unseat every coordinator.
