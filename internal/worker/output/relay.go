@@ -23,12 +23,13 @@ const (
 const (
 	pipeBytes = 256 << 10
 	readBytes = 64 << 10
-	// A stream that trickles is left alone for this long between reads. Waking for every line
-	// would take the worker's CPU, and make each of its writes dearer.
-	batchInterval = 40 * time.Millisecond
 	// flushAfter is how long an unfinished line is held back.
 	flushAfter = time.Second
 )
+
+// A stream that trickles is left alone for this long between reads. Waking for every line would
+// take the worker's CPU, and make each of its writes dearer. Stderr dates the tracebacks.
+var batchInterval = [...]time.Duration{Stdout: 100 * time.Millisecond, Stderr: 40 * time.Millisecond}
 
 // Pipes carry one process's stdout and stderr.
 type Pipes struct {
@@ -127,7 +128,7 @@ func (r *Relay) run() {
 	for {
 		watched, timeout := r.plan(time.Now())
 		if _, err := unix.Poll(watched[:], timeout); err != nil && !errors.Is(err, unix.EINTR) {
-			time.Sleep(batchInterval) // out of kernel memory
+			time.Sleep(batchInterval[Stderr]) // out of kernel memory
 		}
 		if watched[len(r.streams)].Revents != 0 {
 			return
@@ -202,8 +203,8 @@ func (r *Relay) pump(stream Stream) {
 	}
 	// Rest no longer than the stream needs, at its present rate, to fill a quarter of the pipe.
 	now := time.Now()
-	if gap := now.Sub(state.lastRead); gap < 2*batchInterval && total < r.pipes.capacity/2 {
-		state.restUntil = now.Add(min(batchInterval, gap*time.Duration(r.pipes.capacity/4)/time.Duration(total)))
+	if gap := now.Sub(state.lastRead); gap < 2*batchInterval[stream] && total < r.pipes.capacity/2 {
+		state.restUntil = now.Add(min(batchInterval[stream], gap*time.Duration(r.pipes.capacity/4)/time.Duration(total)))
 	}
 	state.lastRead = now
 }
