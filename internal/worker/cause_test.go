@@ -67,7 +67,7 @@ func TestErrorFileWinsOverOutput(t *testing.T) {
 func TestSignalIsNamed(t *testing.T) {
 	r := newRig(t, 1, shell(`printf 'step 1\r\033[31mstep \377 2'; kill -KILL $$`), nil)
 	r.start(0)
-	if f := r.awaitEnd().Failure; f.Signal != "SIGKILL" || f.Summary != "step \uFFFD 2" || f.Symptom {
+	if f := r.awaitEnd().Failure; f.Signal != "SIGKILL" || f.Summary != "its last line was: step \uFFFD 2" || f.Symptom {
 		t.Errorf("failure = %#v", f)
 	}
 }

@@ -46,8 +46,8 @@ func TestExplain(t *testing.T) {
 		"logged, then a lost peer":  {output: raised(valueError) + raised(peerClosed), summary: peerClosed, symptom: true},
 		"message on the next lines": {output: raised("torch.distributed.DistBackendError: NCCL error\nncclRemoteError: x"), summary: "torch.distributed.DistBackendError: NCCL error", symptom: true},
 		"logged long ago":           {output: raised(valueError) + strings.Repeat("step\n", 50), later: time.Hour, summary: "step"},
-		"logged before a kill":      {output: raised(valueError), ending: Killed, later: time.Minute, summary: valueError},
-		"killed":                    {output: "Connection refused\n", ending: Killed, summary: "Connection refused"},
+		"logged before a kill":      {output: raised(valueError), ending: Killed, later: time.Minute, summary: "its last line was: " + valueError},
+		"killed":                    {output: "Connection refused\n", ending: Killed, summary: "its last line was: Connection refused"},
 		"no traceback":              {output: "a\nconnect: Connection refused\n", summary: "connect: Connection refused", symptom: true},
 		"uncaught in C++": {
 			output: "terminate called after throwing an instance of 'c10::DistBackendError'\n  what():  Watchdog caught collective operation timeout\nframe #0: x\n",

@@ -99,6 +99,10 @@ func (t *Transcript) Explain(ending Ending, at time.Time) Evidence {
 			evidence.Summary, evidence.Symptom = Summary(line), IsSymptom(line)
 		}
 	case Killed:
+		// The signal came from outside, so the line must not read as the reason.
+		if evidence.Summary != "" {
+			evidence.Summary = Summary("its last line was: " + evidence.Summary)
+		}
 	}
 	return evidence
 }
