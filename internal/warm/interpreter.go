@@ -3,7 +3,7 @@ package warm
 import (
 	"bytes"
 	"crypto/rand"
-	_ "embed"
+	"embed"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -20,8 +20,8 @@ import (
 	"nomad-driver-elastic/internal/worker/output"
 )
 
-//go:embed sitecustomize.py
-var hook []byte
+//go:embed *.py
+var hook embed.FS
 
 // These messages go between an agent and the hook that it wrote itself, so they need no version.
 
@@ -75,13 +75,21 @@ func installHook(dir string) error {
 	if err := os.MkdirAll(dir, 0o755); err != nil {
 		return err
 	}
-	path := filepath.Join(dir, "sitecustomize.py")
+	return errors.Join(installFile(dir, "elastic_paddle_hook.py"), installFile(dir, "sitecustomize.py"))
+}
+
+func installFile(dir, name string) error {
+	source, err := hook.ReadFile(name)
+	if err != nil {
+		return err
+	}
+	path := filepath.Join(dir, name)
 	temporary := path + "." + rand.Text()
 	file, err := os.OpenFile(temporary, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o444)
 	if err != nil {
 		return err
 	}
-	_, err = file.Write(hook)
+	_, err = file.Write(source)
 	if err = errors.Join(err, file.Close()); err != nil {
 		return errors.Join(err, os.Remove(temporary))
 	}

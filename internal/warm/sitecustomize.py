@@ -18,6 +18,8 @@ import select
 import sys
 from _thread import get_ident
 
+import elastic_paddle_hook
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
@@ -32,16 +34,8 @@ IMPORTED_ON_FIRST_USE = {"torch": ["torch._dynamo"]}
 # These copy the whole environment to start helper programs, and keep no rank from it.
 COPIES_HARMLESSLY = {"ctypes", "subprocess", "sysconfig", "platform", "setuptools", "numpy", "torch", "paddle"}
 
-
-def set_up_hapi_logger_again() -> None:
-    """Paddle gives this logger a handler on rank 0 alone."""
-    logger = sys.modules["logging"].getLogger("hapi")
-    logger.handlers.clear()
-    sys.modules["paddle.hapi.logger"].setup_logger()
-
-
 # Reads of a rank, by module and function, whose whole effect can be redone once the rank is known.
-REDO = {("paddle.hapi.logger", "setup_logger"): set_up_hapi_logger_again}
+REDO = {("paddle.hapi.logger", "setup_logger"): elastic_paddle_hook.set_up_hapi_logger_again}
 
 
 def package_of(frame: FrameType) -> str:
@@ -113,6 +107,7 @@ class Interpreter:
         here = os.path.dirname(__file__)
         del os.environ["ELASTIC_PRELOAD_SOCKET"]
         sys.path.remove(here)
+        del sys.modules[elastic_paddle_hook.__name__]
         sys.path_importer_cache.pop(here, None)
         _, separator, rest = os.environ.pop("PYTHONPATH").partition(os.pathsep)
         if separator:
@@ -197,6 +192,7 @@ class Interpreter:
         importlib.invalidate_caches()
         for redo in self.redo:
             redo()
+        elastic_paddle_hook.hasten_store()
 
     def start_cold(self, launch: Any) -> NoReturn:
         self.watch.end()
