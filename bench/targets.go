@@ -26,6 +26,9 @@ func allTargets() []target {
 		targets = append(targets, target{figure: event, of: torchWarm, over: torchFloor, bound: 3, atMost: true})
 	}
 	for _, event := range events {
+		targets = append(targets, target{figure: event, of: torchWarm, over: torchFloor + withStop, bound: 3, atMost: true})
+	}
+	for _, event := range events {
 		targets = append(targets, target{figure: event, of: paddleLaunch, over: paddleWarm, bound: 10})
 	}
 	return append(targets,

@@ -16,7 +16,8 @@ import (
 	"nomad-driver-elastic/internal/wake"
 )
 
-// quietTime without a request or a write ends an event, so that the services' new tags count towards it.
+// quietTime without a request ends an event, so that the services' new tags count towards it. Writes
+// are no sign: Consul spreads those for the checks' new output over the following minutes.
 const quietTime = time.Second
 
 // cost is a reading of all counters, or the difference of two.
@@ -61,6 +62,9 @@ func measure(ctx context.Context, cluster *devcluster.Cluster, size int) (measur
 	if err := r.awaitTags(); err != nil {
 		return measured, err
 	}
+	if measured.steady, err = r.watchSteady(); err != nil {
+		return measured, err
+	}
 	for range *rounds {
 		failure, err := r.event(func(n *node) { n.workers.end(&rendezvous.Failure{ExitCode: 1, At: time.Now()}) })
 		if err != nil {
@@ -71,9 +75,6 @@ func measure(ctx context.Context, cluster *devcluster.Cluster, size int) (measur
 			return measured, err
 		}
 		measured.failure, measured.replacement = append(measured.failure, failure), append(measured.replacement, replacement)
-	}
-	if measured.steady, err = r.watchSteady(); err != nil {
-		return measured, err
 	}
 	if want := 1 + 2**rounds; r.generations() != want {
 		return measured, fmt.Errorf("%d generations formed where %d should have", r.generations(), want)
@@ -164,7 +165,7 @@ func (r rig) awaitQuiet() (cost, error) {
 	last, err := r.read()
 	for deadline := time.Now().Add(patience); err == nil && wake.Sleep(r.ctx, quietTime); {
 		var now cost
-		if now, err = r.read(); now.requests == last.requests && now.writes == last.writes {
+		if now, err = r.read(); now.requests == last.requests {
 			return now, err
 		}
 		if last = now; time.Now().After(deadline) {
