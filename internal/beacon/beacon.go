@@ -2,7 +2,8 @@
 // dead machine, and cannot tell a dead member from a restart of its own.
 //
 // A beacon sends a greeting with the member's id, then its pace in milliseconds as four bytes,
-// then one byte at that pace. It reads nothing.
+// then one byte at that pace: '!' while the member cannot use Consul, and any other if it can. It
+// reads nothing.
 package beacon
 
 import (
@@ -11,6 +12,7 @@ import (
 	"net"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"nomad-driver-elastic/internal/rendezvous"
@@ -20,6 +22,9 @@ const (
 	beatsPerLease = 6
 	// A member is silent after missedBeats, which is half a lease.
 	missedBeats = 3
+
+	plainBeat  = '.'
+	cutOffBeat = '!'
 )
 
 func greeting(member string) []byte { return []byte("elastic/1 " + member + "\n") }
@@ -30,6 +35,7 @@ type Beacon struct {
 	address  string
 	hello    []byte
 	pace     time.Duration
+	cutOff   atomic.Bool
 
 	mu        sync.Mutex
 	listeners map[net.Conn]bool
@@ -55,6 +61,16 @@ func Light(host, member string, lease time.Duration) (*Beacon, error) {
 
 // Address returns the host:port that peers dial.
 func (b *Beacon) Address() string { return b.address }
+
+// SetCutOff sets whether the next beats say that the member cannot use Consul.
+func (b *Beacon) SetCutOff(cutOff bool) { b.cutOff.Store(cutOff) }
+
+func (b *Beacon) nextBeat() []byte {
+	if b.cutOff.Load() {
+		return []byte{cutOffBeat}
+	}
+	return []byte{plainBeat}
+}
 
 // Close tells every listener at once that the member is gone.
 func (b *Beacon) Close() {
@@ -90,7 +106,7 @@ func (b *Beacon) accept() {
 }
 
 func (b *Beacon) beat(conn net.Conn) {
-	for message := b.hello; ; message = []byte{'.'} {
+	for message := b.hello; ; message = b.nextBeat() {
 		_ = conn.SetWriteDeadline(time.Now().Add(beatsPerLease * b.pace))
 		if _, err := conn.Write(message); err != nil {
 			break

@@ -45,6 +45,15 @@ func TestADeadAgentIsClosed(t *testing.T) {
 	await(t, ear, "a", rendezvous.Link{Heard: true, Closed: true, Silent: true})
 }
 
+func TestABeaconTellsWhileItsMemberIsCutOff(t *testing.T) {
+	beacon := light(t, "a")
+	ear := listenTo(t, "a", beacon.Address())
+	for _, cutOff := range []bool{false, true, false} {
+		beacon.SetCutOff(cutOff)
+		await(t, ear, "a", rendezvous.Link{Heard: true, CutOff: cutOff})
+	}
+}
+
 func TestAnotherMemberOnThePortIsNotHeard(t *testing.T) {
 	await(t, listenTo(t, "a", light(t, "b").Address()), "a", rendezvous.Link{Closed: true, Silent: true})
 }

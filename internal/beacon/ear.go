@@ -35,7 +35,7 @@ type Ear struct {
 	links   map[string]rendezvous.Link
 }
 
-// NewEar returns an ear that raises changed when a link becomes, or stops being, silent or closed.
+// NewEar returns an ear that raises changed when a link becomes, or stops being, silent, closed or cut off.
 func NewEar(lease time.Duration, changed wake.Signal) *Ear {
 	return &Ear{lease: lease, changed: changed, cancels: map[string]context.CancelFunc{}, links: map[string]rendezvous.Link{}}
 }
@@ -82,7 +82,7 @@ func (l *line) set(ctx context.Context, link rendezvous.Link) {
 	if link == l.link {
 		return
 	}
-	news := link.Silent != l.link.Silent || link.Closed != l.link.Closed
+	news := link.Silent != l.link.Silent || link.Closed != l.link.Closed || link.CutOff != l.link.CutOff
 	l.link = link
 	l.ear.mu.Lock()
 	defer l.ear.mu.Unlock()
@@ -134,10 +134,10 @@ func (l *line) connect(ctx context.Context) error {
 	}
 	pace := time.Duration(binary.BigEndian.Uint32(buffer[len(want):])) * time.Millisecond
 	l.patience = missedBeats * max(pace, secondLook)
-	for err == nil {
+	for beats := 0; err == nil; {
 		l.lastHeard = time.Now()
-		l.set(ctx, rendezvous.Link{Heard: true})
-		err = l.read(conn, func() error { _, err := conn.Read(buffer); return err })
+		l.set(ctx, rendezvous.Link{Heard: true, CutOff: beats > 0 && buffer[beats-1] == cutOffBeat})
+		err = l.read(conn, func() (err error) { beats, err = conn.Read(buffer); return err })
 	}
 	return err
 }

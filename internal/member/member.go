@@ -90,7 +90,7 @@ func (m *Member) Run(ctx context.Context) rendezvous.Exit {
 		defer close(present)
 		presence.Run(background)
 	}()
-	exit := m.loop(background, presence)
+	exit := m.loop(background, presence, light)
 	stop()
 	if ctx.Err() != nil {
 		return exit
@@ -107,7 +107,7 @@ func (m *Member) Run(ctx context.Context) rendezvous.Exit {
 	return exit
 }
 
-func (m *Member) loop(ctx context.Context, presence *store.Presence) rendezvous.Exit {
+func (m *Member) loop(ctx context.Context, presence *store.Presence, light *beacon.Beacon) rendezvous.Exit {
 	ear := beacon.NewEar(m.Self.Policy.Lease, m.changed)
 	defer ear.Listen(nil)
 	reader := &reader{store: m.Store, session: presence.Session, changed: m.changed}
@@ -155,6 +155,7 @@ func (m *Member) loop(ctx context.Context, presence *store.Presence) rendezvous.
 		presence.Set(do.Publish, do.Status)
 		reader.setFull(do.Coordinate)
 		ear.Listen(do.Listen)
+		light.SetCutOff(do.CutOff)
 		jobWatch.set(ctx, do.Coordinate)
 		m.mu.Lock()
 		m.status, m.run = do.Status, state.Run()

@@ -18,6 +18,8 @@ type Actions struct {
 	Coordinate bool
 	// Listen lists the beacons to listen to.
 	Listen []Contact
+	// CutOff is for the member's own beacon to tell: it cannot use Consul.
+	CutOff bool
 	// Status is what to show in Consul and to the driver.
 	Status Status
 	// Events are for the task's event list in Nomad.

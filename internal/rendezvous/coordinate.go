@@ -25,6 +25,10 @@ type desk struct {
 	phase Phase
 
 	suspicions map[string]suspicion
+	// words are from the members that are cut off. Those who do not coordinate keep only coordinatorWord.
+	words           map[string]cutOff
+	coordinatorWord cutOff
+	sessionless     map[string]time.Time
 	// headcount is the number of usable members, and lastArrival when it last rose.
 	headcount   int
 	lastArrival time.Time

@@ -33,7 +33,7 @@ func (t *turn) tendRecord() {
 		if t.Store.Full {
 			t.coordinate()
 		}
-	case !t.Store.Held, t.coordinatorGone():
+	case !t.Store.Held, t.coordinatorGone(), t.coordinatorCutOff():
 		taken := *run
 		t.claim(&taken)
 	}

@@ -16,7 +16,8 @@ func (c *council) reform() {
 	}
 	if holdouts := c.holdouts(); len(holdouts) > 0 {
 		text := names(holdouts) + " to stop"
-		if c.reached(c.desk.since.Add(c.policy.StopGrace + c.policy.JoinTimeout)) {
+		// A short join_timeout must not fail the run before a holdout can say that it is cut off.
+		if c.reached(c.desk.since.Add(c.policy.StopGrace + max(c.policy.JoinTimeout, noticeTime+3*c.policy.Lease))) {
 			c.end(Failed, fmt.Sprintf("waited stop_grace and join_timeout = %s for %s", c.policy.JoinTimeout, text))
 			return
 		}
@@ -64,16 +65,6 @@ func (c *council) handOver() bool {
 	return certain
 }
 
-// dropUnreachable gives up on members that are alive but cannot reach Consul to hear the order
-// to stop. It waits as long as they might take to obey it.
-func (c *council) dropUnreachable() {
-	for _, p := range c.seated {
-		if !p.Held && !p.lost && !c.ready(p) && c.reached(c.desk.since.Add(c.self.Policy.StopGrace+c.self.Policy.Lease)) {
-			p.lost = true
-		}
-	}
-}
-
 // holdouts returns the members that keep the stop barrier shut.
 func (c *council) holdouts() []*peer {
 	// Once the incident is judged, the old members have all been through the barrier.
@@ -84,8 +75,8 @@ func (c *council) holdouts() []*peer {
 		case p.lost:
 		case p.seat != nil && !passed && !c.ready(p), p.Held && p.Running:
 			holdouts = append(holdouts, p)
-		case p.Member != nil && p.Running && c.run.Generation.Number == 0 && !c.reached(c.desk.since.Add(c.self.Policy.Lease)):
-			// A member of the run before may be just between two sessions.
+		case p.Member != nil && p.Running && c.run.Generation.Number == 0 && !c.lapsed(p):
+			// It is a member of the run before.
 			holdouts = append(holdouts, p)
 		}
 	}

@@ -62,6 +62,8 @@ type Link struct {
 	Closed bool
 	// Heard is true if the beacon was ever heard. If not, a firewall may be in the way.
 	Heard bool
+	// CutOff is true while the beacon says that its member cannot use Consul.
+	CutOff bool
 }
 
 // Job is what Nomad says of the job.

@@ -45,6 +45,7 @@ type suspicion struct {
 // is silent on its beacon and in Consul too. Either alone can be a firewall or a Consul restart.
 func (c *council) takeRoll() {
 	c.listPeers()
+	c.weighSessions()
 	earlier := c.desk.suspicions
 	c.desk.suspicions = map[string]suspicion{}
 	c.next.Doubted = nil
@@ -108,7 +109,9 @@ func (c *council) examine(p *peer, link Link, doubt suspicion) suspicion {
 		doubt = suspicion{since: c.now, excused: true}
 	}
 	if doubt.excused {
-		if p.Held && (!link.Heard || !c.reached(doubt.since.Add(excuseLeases*lease))) {
+		// Behind a firewall the session speaks for a member, unless the run is waiting for it.
+		trusted := !link.Heard && (c.run.Phase == Running || c.ready(p))
+		if p.Held && (trusted || !c.reached(doubt.since.Add(excuseLeases*lease))) {
 			return doubt
 		}
 		doubt = suspicion{since: c.now, index: p.Index}

@@ -14,6 +14,7 @@ func (c *council) watchGeneration() {
 	if refill := c.policy.RefillAfter; refill > 0 && c.run.Restarts > 0 && c.reached(c.knownSince.Add(refill)) {
 		c.next.Restarts, c.next.Streak = 0, Streak{}
 	}
+	c.dropUnreachable()
 	if incident := c.departure(false); incident != nil {
 		c.interrupt(*incident)
 		return

@@ -35,6 +35,7 @@ type State struct {
 
 	// blindSince is when Consul's record became unusable, and zero while it is usable.
 	blindSince time.Time
+	trouble    trouble
 	told       told
 	desk       desk
 }
@@ -80,6 +81,7 @@ func Step(s State, seen Observed, now time.Time) (State, Actions) {
 	if t.do.Exit == nil {
 		t.tendRecord()
 	}
+	t.noteTrouble()
 	t.describe()
 	t.listening, t.wake = t.do.Listen, t.do.Wake
 	return t.State, t.do

@@ -62,7 +62,7 @@ func (a *agent) step() {
 	w := a.w
 	w.steps++
 	a.seen.Outage = a.client.outage()
-	wasCoordinating := a.do.Coordinate
+	wasCoordinating, wasCutOff := a.do.Coordinate, a.do.CutOff
 	a.state, a.do = rendezvous.Step(a.state, a.seen, a.clock())
 	do := &a.do
 
@@ -82,6 +82,12 @@ func (a *agent) step() {
 	a.write()
 	a.publish()
 	a.listen(do.Listen)
+	if do.CutOff != wasCutOff {
+		w.noteReachability()
+		for _, other := range w.live() {
+			other.rehear()
+		}
+	}
 	if do.Coordinate != wasCoordinating {
 		a.read()
 		a.seen.Job = nil

@@ -22,6 +22,7 @@ type signal int
 const (
 	undialled signal = iota
 	beating
+	beatingCutOff
 	refusing
 	silent
 )
@@ -58,6 +59,8 @@ func (a *agent) signalFrom(peer *agent) signal {
 		return refusing
 	case peer.frozen:
 		return silent
+	case peer.do.CutOff:
+		return beatingCutOff
 	}
 	return beating
 }
@@ -74,7 +77,7 @@ func (a *agent) rehear() {
 		changes, wait := l.changes, a.w.between(ms, 5*ms)
 		if l.signal == silent {
 			wait = lease/2 - a.w.between(0, lease/6)
-		} else if was == silent {
+		} else if was == silent || (l.signal != refusing && (was == beatingCutOff || l.signal == beatingCutOff)) {
 			wait = a.w.between(ms, lease/6)
 		}
 		a.after(wait, func() {
@@ -88,10 +91,11 @@ func (a *agent) rehear() {
 func (a *agent) hear(l *line) {
 	id := l.to.self.ID
 	old := a.seen.Links[id]
-	link := rendezvous.Link{Heard: old.Heard || l.signal == beating, Silent: l.signal == silent, Closed: l.signal == refusing}
+	link := rendezvous.Link{Silent: l.signal == silent, Closed: l.signal == refusing, CutOff: l.signal == beatingCutOff}
+	link.Heard = old.Heard || l.signal == beating || link.CutOff
 	a.seen.Links = maps.Clone(a.seen.Links)
 	a.seen.Links[id] = link
-	if link.Silent != old.Silent || link.Closed != old.Closed {
+	if link.Silent != old.Silent || link.Closed != old.Closed || link.CutOff != old.CutOff {
 		a.w.note("%s hears from %s: %+v", a.self.ID, id, link)
 		a.step()
 	}

@@ -123,6 +123,9 @@ func (a *agent) watchConnection() {
 	refused, wait := w.consulDown, a.self.Policy.Lease
 	if refused {
 		wait = ms
+	} else if a.has(Vouched) {
+		// The local Consul agent takes the beats, so it is left to a write's or the watch's time-out.
+		wait = w.between(10*time.Second, 40*time.Second)
 	}
 	a.after(wait, func() {
 		if !a.online() {
@@ -139,7 +142,8 @@ func (a *agent) watchConnection() {
 // watchSession ends the session of an agent that no longer keeps it alive.
 func (a *agent) watchSession() {
 	w, c := a.w, &a.client
-	if !a.gone && !a.frozen && !a.has(NoConsul) || w.consulDown {
+	vouched := a.has(Vouched) && a.has(NoConsul) && !a.dead && !a.has(Frozen|NoPeers)
+	if !a.gone && !a.frozen && !a.has(NoConsul) || w.consulDown || vouched {
 		c.expiry = 0
 		return
 	}

@@ -20,6 +20,8 @@ const (
 	NoPeers
 	// Slow delays its requests to Consul by seconds, and loses some replies.
 	Slow
+	// Vouched keeps its session through NoConsul: only the servers are out of reach, and gossip goes round by its peers.
+	Vouched
 )
 
 type machine struct {

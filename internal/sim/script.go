@@ -21,7 +21,7 @@ import (
 //	consul down|wiped|up|restarted|damaged|newer
 //	finish               the script ends
 //	crash M [CODE], hang M, kill M, power-off M, drain M, expire M
-//	freeze M, freeze-agent M, cut M consul|peers|all, heal M
+//	freeze M, freeze-agent M, cut M consul|servers|peers|all, heal M
 //	show M [quiet] [starting] [stalled] [saving]
 //	status               what each member shows in Consul
 //	wait D               after any other last command, four seconds pass
@@ -94,6 +94,7 @@ var memberCommands = map[string]func(Member){
 	"freeze":       func(m Member) { m.Ail(Frozen) },
 	"freeze-agent": func(m Member) { m.Ail(AgentFrozen) },
 	"cut consul":   func(m Member) { m.Ail(NoConsul) },
+	"cut servers":  func(m Member) { m.Ail(NoConsul | Vouched) },
 	"cut peers":    func(m Member) { m.Ail(NoPeers) },
 	"cut all":      func(m Member) { m.Ail(NoConsul | NoPeers) },
 	"heal":         func(m Member) { m.Ail(0) },

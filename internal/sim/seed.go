@@ -101,7 +101,7 @@ func ailing(ailments Ailment) func(*World, Member) {
 	return func(w *World, victim Member) {
 		victim.Ail(victim.a.ailments | ailments)
 		w.after(w.between(100*ms, time.Minute), func() {
-			w.tell("> %s heals of ailments %05b", victim.a.name, ailments)
+			w.tell("> %s heals of ailments %06b", victim.a.name, ailments)
 			victim.Ail(victim.a.ailments &^ ailments)
 		})
 	}
@@ -126,6 +126,7 @@ var faults = []fault{
 	{"freeze", 3, ailing(Frozen)},
 	{"freeze agent", 2, ailing(AgentFrozen)},
 	{"cut from Consul", 3, ailing(NoConsul)},
+	{"cut from Consul's servers", 3, ailing(NoConsul | Vouched)},
 	{"cut from peers", 3, ailing(NoPeers)},
 	{"cut from all", 3, ailing(NoConsul | NoPeers)},
 	{"slow", 4, ailing(Slow)},

@@ -107,7 +107,9 @@ func (w *World) noteReachability() {
 			a.lastOffline = w.now
 		}
 		a.offline = w.consulDown || a.has(Slow)
-		a.unreachable = a.frozen || a.has(NoConsul) || (beaconTrouble && (a.offline || w.store.Session(a.self.ID) == 0))
+		// Requests that fail for a whole lease are as good as none.
+		cutOff := a.has(NoConsul) || (a.has(Slow) && a.do.CutOff)
+		a.unreachable = a.frozen || cutOff || (beaconTrouble && (a.offline || w.store.Session(a.self.ID) == 0))
 	}
 }
 
