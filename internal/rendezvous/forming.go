@@ -24,6 +24,10 @@ func (c *council) reform() {
 		c.waitFor(text, false)
 		return
 	}
+	if len(c.next.Doubted) > 0 {
+		// The roll call ends within a third of a lease, and a dead member must neither get a seat nor speak for the run.
+		return
+	}
 	if incident != nil && !incident.Judged {
 		if c.judge(*incident); c.next.Phase.Over() {
 			return
@@ -40,7 +44,7 @@ func (c *council) reform() {
 		c.waitFor("members that Nomad is still starting", false)
 		return
 	}
-	if !c.handOver() {
+	if !c.handOver() && !c.mayHoldStraggler(plan.members) {
 		c.form(plan.members)
 	}
 }
@@ -49,7 +53,7 @@ func (c *council) reform() {
 // stopped with nobody yet the wiser. It reports true if it opened a new run, or has to wait and see.
 func (c *council) handOver() bool {
 	newest := c.newest(func(*peer) bool { return true })
-	informed := c.job != nil && !c.job.Scheduling && c.job.Ref.Version >= newest.Job.Version
+	informed := c.informedOf(newest.Job)
 	surelyStays := func(p *peer) bool { return informed && c.usable(p) && (p.id == c.self.ID || c.Links[p.id].Heard) }
 	if _, possible := c.successor(surelyStays); !possible {
 		return false
@@ -63,6 +67,18 @@ func (c *council) handOver() bool {
 		c.next = *c.newRun(job)
 	}
 	return certain
+}
+
+// informedOf reports whether Nomad has said which allocations it keeps for that version of the job.
+func (c *council) informedOf(job JobRef) bool {
+	return c.job != nil && !c.job.Scheduling && c.job.Ref.Version >= job.Version
+}
+
+// mayHoldStraggler gives Nomad a lease to say whether a new run's older members are being stopped.
+func (c *council) mayHoldStraggler(members []*peer) bool {
+	older := func(p *peer) bool { return p.Job.Version < c.run.Job.Version }
+	return c.run.Generation.Number == 0 && slices.ContainsFunc(members, older) && !c.informedOf(c.run.Job) &&
+		!c.reached(c.desk.since.Add(c.self.Policy.Lease))
 }
 
 // holdouts returns the members that keep the stop barrier shut.
