@@ -54,7 +54,9 @@ func (c *council) reform() {
 func (c *council) handOver() bool {
 	newest := c.newest(func(*peer) bool { return true })
 	informed := c.informedOf(newest.Job)
-	surelyStays := func(p *peer) bool { return informed && c.usable(p) && (p.id == c.self.ID || c.Links[p.id].Heard) }
+	surelyStays := func(p *peer) bool {
+		return informed && p.placed && c.usable(p) && (p.id == c.self.ID || c.Links[p.id].Heard)
+	}
 	if _, possible := c.successor(surelyStays); !possible {
 		return false
 	}

@@ -19,6 +19,8 @@ type peer struct {
 	lost bool
 	// finished is true when its workers all exited 0 in the latest generation.
 	finished bool
+	// placed is true when Nomad lists its allocation as pending or running.
+	placed bool
 	// outgoing is true when Nomad has decided to stop it, which its agent may not know yet.
 	outgoing bool
 }
@@ -77,7 +79,8 @@ func (c *council) listPeers() {
 	}
 	byID := make(map[string]*peer, len(c.Store.Members))
 	for _, entry := range c.Store.Members {
-		p := &peer{Entry: entry, id: entry.ID, outgoing: outgoing[entry.Alloc]}
+		p := &peer{Entry: entry, id: entry.ID}
+		p.outgoing, p.placed = outgoing[entry.Alloc]
 		byID[p.id] = p
 		c.peers = append(c.peers, p)
 	}

@@ -36,7 +36,8 @@ func (w *World) recovered() bool {
 				welcome++
 			}
 		}
-		asked := role.NP == w.nomad.size(role.Name) || slices.Contains(w.truth.edits[w.truth.staleEdits:], role.NP)
+		// An np key that a forgotten record wrote cannot be told from an operator's edit.
+		asked := w.truth.amnesia || role.NP == w.nomad.size(role.Name) || slices.Contains(w.truth.edits[w.truth.staleEdits:], role.NP)
 		if !asked || seated < role.NP.Fit(welcome, role.Step) || (seated > role.NP.Max && role.NP.Fit(welcome, role.Step) > 0) {
 			return false
 		}

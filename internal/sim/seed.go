@@ -196,7 +196,14 @@ func (w *World) calm() {
 		w.Stop()
 	} else if w.Finish() {
 		w.tell("> the script ends")
-		w.demand("end", func() bool { return len(w.live()) == 0 })
+		finishing := w.truth.latest
+		w.demand("end", func() bool {
+			// A ban that expires just now resizes the job before the script's end.
+			if latest := w.truth.latest; latest != finishing && !finishing.succeeded() && w.Finish() {
+				finishing = latest
+			}
+			return len(w.live()) == 0
+		})
 		if run := w.Record(); run.Phase != rendezvous.Succeeded {
 			w.fail("guarantee 7: every worker exited 0, but the run is %s", run.Phase)
 		}
