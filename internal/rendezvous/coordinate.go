@@ -130,6 +130,7 @@ func (c *council) decide() {
 		c.policy = &newest.Policy
 		c.next.MaxRestarts = newest.Policy.MaxRestarts
 	}
+	c.followVersion()
 	c.expireBans()
 	if err := c.updateRoles(); err != nil {
 		c.end(Failed, err.Error())
@@ -140,35 +141,6 @@ func (c *council) decide() {
 	} else {
 		c.reform()
 	}
-}
-
-// successor returns the job that should get a new run in place of this one: a later registration,
-// or a later version once nobody stays who could carry this run on.
-func (c *council) successor(stays func(*peer) bool) (JobRef, bool) {
-	var successor JobRef
-	found, carriedOn := false, false
-	for _, p := range c.peers {
-		switch {
-		case c.carries(p):
-			carriedOn = carriedOn || stays(p)
-		case !p.Held || p.lost || p.Leaving:
-		case p.Job.CreateIndex > c.run.Job.CreateIndex:
-			return p.Job, true
-		case p.Job.CreateIndex == c.run.Job.CreateIndex && p.Job.Version > c.run.Job.Version,
-			// A lower index is a straggler of a purged job, unless Nomad itself was set up afresh.
-			p.Job.CreateIndex < c.run.Job.CreateIndex && c.Job != nil && c.Job.Ref.CreateIndex == p.Job.CreateIndex:
-			successor, found = p.Job, true
-		}
-	}
-	return successor, found && !carriedOn
-}
-
-// carries reports whether p has a stake in the run, as opposed to having merely found its record.
-func (c *council) carries(p *peer) bool {
-	if c.run.Generation.Number > 0 {
-		return p.seat != nil
-	}
-	return p.Held && p.Job.CreateIndex == c.run.Job.CreateIndex && p.Job.Version <= c.run.Job.Version
 }
 
 // newest returns the usable member of the latest job version among those that match, or nil.
@@ -219,12 +191,6 @@ func (c *council) end(phase Phase, result string) {
 	c.adoptVersions()
 	if c.job != nil {
 		next.Job.Version = max(next.Job.Version, c.job.Ref.Version)
-	}
-}
-
-func (c *council) adoptVersions() {
-	if newest := c.newest(func(*peer) bool { return true }); newest != nil {
-		c.next.Job.Version = max(c.next.Job.Version, newest.Job.Version)
 	}
 }
 

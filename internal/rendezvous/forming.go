@@ -49,40 +49,6 @@ func (c *council) reform() {
 	}
 }
 
-// handOver keeps a job that was run again from carrying on this run, whose members may be dead or
-// stopped with nobody yet the wiser. It reports true if it opened a new run, or has to wait and see.
-func (c *council) handOver() bool {
-	newest := c.newest(func(*peer) bool { return true })
-	informed := c.informedOf(newest.Job)
-	surelyStays := func(p *peer) bool {
-		return informed && p.placed && c.usable(p) && (p.id == c.self.ID || c.Links[p.id].Heard)
-	}
-	if _, possible := c.successor(surelyStays); !possible {
-		return false
-	}
-	lease := c.self.Policy.Lease
-	if !c.reached(c.desk.since.Add(lease)) || !c.reached(c.desk.lastArrival.Add(lease)) {
-		return true
-	}
-	job, certain := c.successor(c.usable)
-	if certain {
-		c.next = *c.newRun(job)
-	}
-	return certain
-}
-
-// informedOf reports whether Nomad has said which allocations it keeps for that version of the job.
-func (c *council) informedOf(job JobRef) bool {
-	return c.job != nil && !c.job.Scheduling && c.job.Ref.Version >= job.Version
-}
-
-// mayHoldStraggler gives Nomad a lease to say whether a new run's older members are being stopped.
-func (c *council) mayHoldStraggler(members []*peer) bool {
-	older := func(p *peer) bool { return p.Job.Version < c.run.Job.Version }
-	return c.run.Generation.Number == 0 && slices.ContainsFunc(members, older) && !c.informedOf(c.run.Job) &&
-		!c.reached(c.desk.since.Add(c.self.Policy.Lease))
-}
-
 // holdouts returns the members that keep the stop barrier shut.
 func (c *council) holdouts() []*peer {
 	// Once the incident is judged, the old members have all been through the barrier.
