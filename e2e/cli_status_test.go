@@ -7,8 +7,6 @@ import (
 	"strings"
 	"testing"
 
-	consul "github.com/hashicorp/consul/api"
-
 	"nomad-driver-elastic/internal/cli/report"
 )
 
@@ -119,10 +117,8 @@ func TestStatusSaysWhatAJobWaitsFor(t *testing.T) {
 		}
 		j.c.elastic("scale", j.ID, "2").refuses("the job is stopped")
 
-		for key, value := range map[string]string{"run": "{torn", "members/odd": "[]"} {
-			_, err := c.Consul.KV().Put(&consul.KVPair{Key: j.key(key), Value: []byte(value)}, nil)
-			must(t, err)
-		}
+		j.putKey("run", "{torn")
+		j.putKey("members/odd", "[]")
 		j.c.elastic("status", j.ID).prints("damaged", "the run record in Consul cannot be read", "members/odd")
 		j.c.elastic("clean", j.ID).prints("Deleted")
 	})

@@ -9,8 +9,8 @@ import (
 // A session lives on while its machine reaches any Consul agent, even if no server. So a member
 // that cannot use Consul says that on its beacon, and the others act on it after a lease.
 
-// noticeTime is how long a member with nothing to write may be cut off before its watch times out.
-const noticeTime = 40 * time.Second
+// NoticeTime is how long a member with nothing to write may be cut off before its watch times out.
+const NoticeTime = 40 * time.Second
 
 // trouble is a stretch of time in which Consul has been of no use to the member.
 type trouble struct {
@@ -27,14 +27,9 @@ func (t *turn) noteTrouble() {
 	}
 	switch {
 	case t.blind != "" || t.do.Write != nil || len(t.do.Evict) > 0:
-		if own.calmSince = (time.Time{}); own.since.IsZero() {
-			own.since = t.now
-		}
-	case own.since.IsZero():
-	default:
-		if own.calmSince.IsZero() {
-			own.calmSince = t.now
-		}
+		own.since, own.calmSince = cmp.Or(own.since, t.now), time.Time{}
+	case !own.since.IsZero():
+		own.calmSince = cmp.Or(own.calmSince, t.now)
 		// The pause between two failed requests does not end it.
 		if t.reached(own.calmSince.Add(lease / 2)) {
 			own.since = time.Time{}

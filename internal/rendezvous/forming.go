@@ -17,7 +17,7 @@ func (c *council) reform() {
 	if holdouts := c.holdouts(); len(holdouts) > 0 {
 		text := names(holdouts) + " to stop"
 		// A short join_timeout must not fail the run before a holdout can say that it is cut off.
-		if c.reached(c.desk.since.Add(c.policy.StopGrace + max(c.policy.JoinTimeout, noticeTime+3*c.policy.Lease))) {
+		if c.reached(c.desk.since.Add(c.policy.StopGrace + max(c.policy.JoinTimeout, NoticeTime+3*c.policy.Lease))) {
 			c.end(Failed, fmt.Sprintf("waited stop_grace and join_timeout = %s for %s", c.policy.JoinTimeout, text))
 			return
 		}

@@ -15,9 +15,8 @@ import (
 )
 
 const (
-	// watchTime bounds a blocking query, and so how long a dead connection goes unnoticed. With
-	// requestTime it must stay within noticeTime in package rendezvous.
-	watchTime = 30 * time.Second
+	// watchTime bounds a blocking query, and so how long a dead connection goes unnoticed.
+	watchTime = rendezvous.NoticeTime - requestTime
 	// requestTime covers an election, through which Consul holds requests for 7 s.
 	requestTime = 10 * time.Second
 	// Beyond fewPages, one request for all pages is cheaper than one for each.
