@@ -169,6 +169,8 @@ func (t *turn) doing() (Activity, string) {
 		return Waiting, fmt.Sprintf("Waiting to recover from: %s; %s", own.Failure, t.blind)
 	case own.Failure != nil:
 		return Waiting, fmt.Sprintf("Waiting to recover from: %s", own.Failure)
+	case own.Awaiting != "":
+		return Waiting, fmt.Sprintf("Waiting in %s for the server at %s to listen", generation, own.Awaiting)
 	}
 	return Training, fmt.Sprintf("Training in %s as %s", generation, t.place())
 }

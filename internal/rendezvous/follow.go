@@ -43,7 +43,7 @@ func (t *turn) steerWorkers() {
 	case wanted && !t.current() && !t.leaving():
 		t.started, t.stopSeen = t.known.generationID(), time.Time{}
 		t.do.Start = &t.known.Generation
-		t.Workers = Workers{Running: true, Warming: t.Workers.Warming}
+		t.Workers = Workers{Running: true, Warming: t.Workers.Warming, Preload: t.Workers.Preload}
 	}
 }
 
@@ -85,7 +85,7 @@ func (t *turn) report() {
 	if !t.belongs() {
 		return
 	}
-	own.Run, own.Warming = run.ID, t.Workers.Warming
+	own.Run, own.Warming, own.Preload = run.ID, t.Workers.Warming, t.Workers.Preload
 	if !own.Running && (run.Phase != Running || t.nodeRank < 0) {
 		own.ReadyFor, own.Ports = run.Generation.Number+1, t.Workers.Ports
 	}
@@ -95,7 +95,7 @@ func (t *turn) report() {
 	own.Started, own.Succeeded = t.started.number, t.Workers.Succeeded
 	if run.Phase == Running {
 		own.Quiet, own.Starting = t.Workers.Quiet, t.Workers.Quiet && t.Workers.Starting
-		own.Stalled, own.Saving = t.Workers.Stalled, t.Workers.Saving
+		own.Stalled, own.Saving, own.Awaiting = t.Workers.Stalled, t.Workers.Saving, t.Workers.Awaiting
 	}
 	if t.Workers.Failure != nil {
 		own.Failure = t.evidence(*t.Workers.Failure)

@@ -29,10 +29,14 @@ func (c *council) judge(incident Incident) {
 		culprit = c.seated[slices.IndexFunc(c.seated, func(p *peer) bool { return p.id == cause.Member })]
 		cause.Peers = c.run.Generation.WorldSize() - 1
 		incident.Reason = cause.String()
-		if exitedWith(cause, culprit.Policy.FreeExitCodes) {
+		switch {
+		case cause.StartOver:
+			incident.Cause = CauseRequested
+			incident.Reason = fmt.Sprintf("rank %d on %s asked for a restart: %s", cause.Rank, cause.Node, cause.Summary)
+		case exitedWith(cause, culprit.Policy.FreeExitCodes):
 			incident.Cause = CauseRequested
 			incident.Reason = fmt.Sprintf("rank %d on %s asked for a restart with exit code %d", cause.Rank, cause.Node, cause.ExitCode)
-		} else {
+		default:
 			c.next.LastFailure = cause
 		}
 	}

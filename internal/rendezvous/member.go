@@ -66,6 +66,8 @@ type Report struct {
 	Saving    bool     `json:"saving,omitempty"`
 	Warming   bool     `json:"warming,omitempty"`
 	Leaving   bool     `json:"leaving,omitempty"`
+	Preload   Preload  `json:"preload,omitzero"`
+	Awaiting  string   `json:"awaiting,omitempty"`
 	// Answered is the last roll call that named this member.
 	Answered uint64 `json:"answered,omitempty"`
 }

@@ -3,7 +3,7 @@ package rendezvous
 import "time"
 
 // Workers is what a member knows of its own processes. Starting a generation resets
-// everything but Warming and Ports.
+// everything but Warming, Preload and Ports.
 type Workers struct {
 	// Running is true from the start of a generation until all its processes are gone,
 	// descendants included.
@@ -25,11 +25,35 @@ type Workers struct {
 	Saving bool
 	// Warming is true while the next generation's interpreters are not ready yet.
 	Warming bool
+	Preload Preload
+	// Awaiting is the address that must listen before a worker here can be started.
+	Awaiting string
 	// Ports are reserved for the next generation. They are valid whenever Running is false.
 	Ports Ports
 	// Broken is set when this member can never run workers again, and says why.
 	Broken string
 }
+
+// Preload says how warm a member is. It is zero without preload.
+type Preload struct {
+	// Next is how its workers would start now, and Started how the latest ones did.
+	Next    Warmth `json:"next,omitempty"`
+	Started Warmth `json:"started,omitempty"`
+	// Reason says why either is partly warm or cold.
+	Reason string `json:"reason,omitempty"`
+}
+
+// Warmth is how much of a script's imports is done before its start.
+type Warmth string
+
+// The degrees of warmth.
+const (
+	Warm       Warmth = "warm"
+	PartlyWarm Warmth = "partly warm"
+	// Warming means that the imports are under way.
+	Warming Warmth = "warming"
+	Cold    Warmth = "cold"
+)
 
 // Ports are the free ports that a member offers to the next generation.
 type Ports struct {

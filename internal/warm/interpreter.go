@@ -1,16 +1,15 @@
 package warm
 
 import (
+	"bufio"
 	"bytes"
-	"crypto/rand"
-	"embed"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"maps"
 	"os"
-	"path/filepath"
 	"syscall"
 	"time"
 
@@ -20,45 +19,18 @@ import (
 	"nomad-driver-elastic/internal/worker/output"
 )
 
-//go:embed *.py
-var hook embed.FS
-
-// These messages go between an agent and the hook that it wrote itself, so they need no version.
-
-// plan is what an interpreter is to import.
-type plan struct {
-	Argv    []string `json:"argv"`
-	Modules []string `json:"modules"`
-	// Optional modules may fail to import. Excluded ones are not to be tried.
-	Optional []string `json:"optional"`
-	Excluded []string `json:"excluded"`
-	// Variables are set by a generation, so a module that reads one cannot be preloaded.
-	Variables []string `json:"variables"`
-	// Devices matches the paths that a waiting interpreter must not have open.
-	Devices string `json:"devices"`
-}
-
-// report is the outcome of a plan. After a problem the interpreter starts anew if it is launched.
-type report struct {
-	Ready   bool   `json:"ready"`
-	Module  string `json:"module"`
-	Problem string `json:"problem"`
-	// Kept are the packages that Module had imported before its problem.
-	Kept []string `json:"kept"`
-}
-
-// launch turns an interpreter into a worker. Env holds changes, and nil unsets a variable.
-type launch struct {
-	Argv []string           `json:"argv"`
-	Env  map[string]*string `json:"env"`
-}
+// maxReport bounds one line from the hook.
+const maxReport = 1 << 20
 
 // An interpreter is a Python that is held in the hook.
 type interpreter struct {
 	process *sandbox.Process
 	pipes   *output.Pipes
 	socket  *os.File
-	reports *json.Decoder
+	reports *bufio.Scanner
+	// sent is closed when the last message has gone out. Like taken, it is under the set's lock.
+	sent  chan struct{}
+	taken bool
 }
 
 // socketVariable names the socket on which an interpreter waits. The hook hides it from the script.
@@ -71,33 +43,8 @@ func Waiting(pid int) bool {
 	return err == nil && bytes.Contains(env, []byte(socketVariable+"="+socket+"\x00"))
 }
 
-func installHook(dir string) error {
-	if err := os.MkdirAll(dir, 0o755); err != nil {
-		return err
-	}
-	return errors.Join(installFile(dir, "elastic_paddle_hook.py"), installFile(dir, "sitecustomize.py"))
-}
-
-func installFile(dir, name string) error {
-	source, err := hook.ReadFile(name)
-	if err != nil {
-		return err
-	}
-	path := filepath.Join(dir, name)
-	temporary := path + "." + rand.Text()
-	file, err := os.OpenFile(temporary, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o444)
-	if err != nil {
-		return err
-	}
-	_, err = file.Write(source)
-	if err = errors.Join(err, file.Close()); err != nil {
-		return errors.Join(err, os.Remove(temporary))
-	}
-	return os.Rename(temporary, path)
-}
-
-func startInterpreter(c Config, env map[string]string, p plan) (*interpreter, error) {
-	// Written afresh each time: without the hook, the command would run the script at once.
+func startInterpreter(c Config, env map[string]string, argv []string) (*interpreter, error) {
+	// Checked each time: without the hook, the command would run the script at once.
 	if err := c.Sandbox.AsUser(func() error { return installHook(c.HookDir) }); err != nil {
 		return nil, err
 	}
@@ -107,7 +54,8 @@ func startInterpreter(c Config, env map[string]string, p plan) (*interpreter, er
 	}
 	_ = unix.SetNonblock(ends[0], true) // for deadlines
 	in := &interpreter{socket: os.NewFile(uintptr(ends[0]), "interpreter")}
-	in.reports = json.NewDecoder(io.LimitReader(in.socket, 1<<20))
+	in.reports = bufio.NewScanner(in.socket)
+	in.reports.Buffer(nil, maxReport)
 	theirs := os.NewFile(uintptr(ends[1]), "agent")
 	defer func() { _ = theirs.Close() }()
 
@@ -118,7 +66,7 @@ func startInterpreter(c Config, env map[string]string, p plan) (*interpreter, er
 	} else {
 		env["PYTHONPATH"] = c.HookDir
 	}
-	command := sandbox.Command{Argv: p.Argv, Dir: c.Dir, ExtraFiles: []*os.File{theirs}, Spared: true}
+	command := sandbox.Command{Argv: argv, Dir: c.Dir, ExtraFiles: []*os.File{theirs}, Spared: true}
 	if in.process, in.pipes, err = output.Start(c.Sandbox, command, env); err != nil {
 		_ = in.socket.Close()
 		return nil, err
@@ -126,18 +74,33 @@ func startInterpreter(c Config, env map[string]string, p plan) (*interpreter, er
 	return in, nil
 }
 
-// send needs no error: an interpreter that is gone shows that by its exit.
-func (in *interpreter) send(message any) { _ = json.NewEncoder(in.socket).Encode(message) }
+// send queues a message, since an interpreter does not read while it imports. It needs no error:
+// one that is gone shows that by its exit.
+func (in *interpreter) send(message any) {
+	line, _ := json.Marshal(message)
+	earlier, sent := in.sent, make(chan struct{})
+	in.sent = sent
+	go func() {
+		defer close(sent)
+		if earlier != nil {
+			<-earlier
+		}
+		_, _ = in.socket.Write(append(line, '\n'))
+	}()
+}
 
-// receive waits for a report, without end if the deadline is zero.
-func (in *interpreter) receive(deadline time.Time) (report, error) {
-	_ = in.socket.SetReadDeadline(deadline)
-	var r report
-	err := in.reports.Decode(&r)
-	if errors.Is(err, os.ErrDeadlineExceeded) {
+// expectReportBy bounds receive. The zero time lifts the bound.
+func (in *interpreter) expectReportBy(deadline time.Time) { _ = in.socket.SetReadDeadline(deadline) }
+
+func (in *interpreter) receive() (r report, err error) {
+	if in.reports.Scan() {
+		err = json.Unmarshal(in.reports.Bytes(), &r)
+		return r, err
+	}
+	if errors.Is(in.reports.Err(), os.ErrDeadlineExceeded) {
 		return r, errors.New("the imports did not finish within start_timeout")
 	}
-	return r, err
+	return r, cmp.Or(in.reports.Err(), io.EOF)
 }
 
 // discard ends an interpreter that no generation took, and says how it ended.

@@ -1,24 +1,19 @@
 // Package warm keeps a Python interpreter ready for each worker of a member's next generation.
 //
-// An interpreter is the worker's own command, started early. A hook (sitecustomize.py) holds it
+// An interpreter is the worker's own command, started early. A hook (python/) holds it
 // after the imports and before the script, until a generation gives it the rest of its environment.
 package warm
 
 import (
 	"cmp"
 	"context"
-	"errors"
-	"fmt"
-	"io"
 	"maps"
 	"slices"
-	"strings"
 	"sync"
 	"syscall"
 	"time"
 
 	"nomad-driver-elastic/internal/sandbox"
-	"nomad-driver-elastic/internal/worker/cause"
 	"nomad-driver-elastic/internal/worker/output"
 )
 
@@ -26,6 +21,8 @@ const (
 	acceleratorFiles = `/dev/(nvidia\d|kfd|dri/render|davinci\d|xpu\d|cambricon_dev|accel)`
 	// refillDelay keeps the next interpreter's imports from competing with the start of a script.
 	refillDelay = time.Second
+	// auto, among the modules, stands for all that the script imports.
+	auto = "auto"
 )
 
 // Config says what to keep warm.
@@ -45,7 +42,7 @@ type Config struct {
 	Devices string
 	// Timeout bounds the warming of one interpreter.
 	Timeout time.Duration
-	// Notify is told of problems, and Changed when Warming may have changed. Neither may block.
+	// Notify is told of problems, and Changed when Warming or Preload may have changed. Neither may block.
 	Notify  func(event string)
 	Changed func()
 }
@@ -79,16 +76,23 @@ type slot struct {
 	in    *interpreter
 	// turn counts the takes, so that a late result can be told from a current one.
 	turn int
+	// next is how a start would go once the slot has settled, and started how the last one went.
+	next, started outcome
+	// startOver is why the last worker has exited in order to be started again.
+	startOver string
 }
+
+// vacate leaves what the slot's interpreter may still report without effect on it.
+func (place *slot) vacate() { place.state, place.in, place.turn = empty, nil, place.turn+1 }
 
 // NewSet begins to warm an interpreter for each worker.
 func NewSet(c Config) *Set {
 	s := &Set{config: c, slots: make([]slot, len(c.Envs)), told: map[string]bool{}}
 	s.ctx, s.cancel = context.WithCancel(context.Background())
-	s.plan = plan{
-		Argv: c.Argv, Modules: c.Modules, Optional: []string{}, Excluded: []string{},
-		Variables: append([]string{}, c.Variables...), Devices: cmp.Or(c.Devices, acceleratorFiles),
-	}
+	s.plan = emptyPlan(c.Argv)
+	s.plan.Modules = slices.DeleteFunc(append(s.plan.Modules, c.Modules...), func(name string) bool { return name == auto })
+	s.plan.Auto, s.plan.Patience = slices.Contains(c.Modules, auto), c.Timeout.Seconds()
+	s.plan.Variables, s.plan.Devices = append(s.plan.Variables, c.Variables...), cmp.Or(c.Devices, acceleratorFiles)
 	s.usable = sync.OnceValue(s.probe)
 	s.slotChanged = sync.NewCond(&s.mu)
 	s.mu.Lock()
@@ -113,7 +117,7 @@ func (s *Set) Take(ctx context.Context, localRank int, argv []string, env map[st
 	defer context.AfterFunc(ctx, func() { s.change(func() {}) })()
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.plan.Variables = union(s.plan.Variables, slices.Collect(maps.Keys(changed)))
+	s.plan.Variables = slices.Compact(slices.Sorted(slices.Values(slices.AppendSeq(s.plan.Variables, maps.Keys(changed)))))
 	// Starting an interpreter only now is as fast as a cold start, and tells when its imports are over.
 	s.fillIfEmpty(localRank)
 	place := &s.slots[localRank]
@@ -124,14 +128,27 @@ func (s *Set) Take(ctx context.Context, localRank int, argv []string, env map[st
 		s.slotChanged.Wait()
 	}
 	in := place.in
-	*place = slot{turn: place.turn + 1}
+	place.started, place.startOver = place.next, ""
+	if place.state == warming {
+		place.started = stillImporting
+	}
+	place.vacate()
 	if in == nil {
 		s.refillSoon(localRank)
 		return nil, nil
 	}
 	in.process.Enlist()
-	go in.send(launch{Argv: argv, Env: changed})
+	in.taken = true
+	in.expectReportBy(time.Time{})
+	in.send(order{Launch: &launch{Argv: argv, Env: changed}})
 	return in.process, in.pipes
+}
+
+// StartOver says why a worker has exited in order to be started again, if it has.
+func (s *Set) StartOver(localRank int) string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.slots[localRank].startOver
 }
 
 // Close kills the interpreters that are waiting.
@@ -158,147 +175,11 @@ func (s *Set) refillSoon(localRank int) {
 	time.AfterFunc(refillDelay, func() { s.change(func() { s.fillIfEmpty(localRank) }) })
 }
 
-// change runs under the lock, and wakes those who wait in Take.
+// change runs under the lock, and wakes those who wait for the set.
 func (s *Set) change(apply func()) {
+	defer s.config.Changed()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	apply()
 	s.slotChanged.Broadcast()
-}
-
-// probe tries the hook on a harmless command, since a Python that ignores it would run the script.
-func (s *Set) probe() error {
-	c := s.config
-	if strings.Contains(c.HookDir, ":") {
-		return fmt.Errorf("PYTHONPATH cannot hold the directory %q", c.HookDir)
-	}
-	var python []string
-	err := c.Sandbox.AsUser(func() (err error) {
-		python, err = interpreterOf(c.Argv, c.Dir, c.Envs[0]["PATH"])
-		return err
-	})
-	if err != nil {
-		return err
-	}
-	nothing := plan{Argv: append(python, "-c", "pass"), Modules: []string{}, Optional: []string{}, Variables: []string{}}
-	in, err := startInterpreter(c, c.Envs[0], nothing)
-	if err != nil {
-		return err
-	}
-	defer func() { _ = in.socket.Close() }()
-	defer in.discard()
-	in.send(nothing)
-	if _, err := in.receive(time.Now().Add(c.Timeout)); err != nil {
-		return fmt.Errorf("%q does not load sitecustomize from PYTHONPATH; -I, -E and -S prevent that", strings.Join(python, " "))
-	}
-	return nil
-}
-
-// fill warms one slot. Each module that turns out not to be preloadable takes a new interpreter.
-func (s *Set) fill(localRank, turn int) {
-	err := s.usable()
-	deadline := time.Now().Add(s.config.Timeout)
-	for again := true; again && err == nil; {
-		again, err = s.attempt(localRank, turn, deadline)
-	}
-	if err != nil {
-		s.tell("Preload failed, so workers start cold: " + err.Error())
-	}
-	s.settle(localRank, turn)
-}
-
-// attempt runs one interpreter until it is taken and launched, or has failed.
-func (s *Set) attempt(localRank, turn int, deadline time.Time) (again bool, err error) {
-	s.mu.Lock()
-	p := s.plan
-	s.mu.Unlock()
-	if len(p.Modules)+len(p.Optional) == 0 {
-		return false, nil
-	}
-	in, err := startInterpreter(s.config, s.config.Envs[localRank], p)
-	if err != nil {
-		return false, err
-	}
-	in.send(p)
-	if !s.swap(localRank, turn, in) {
-		in.discard()
-		return false, in.socket.Close()
-	}
-	r, err := in.receive(deadline)
-	if err == nil && r.Ready {
-		s.settle(localRank, turn)
-		r, err = in.receive(time.Time{})
-	}
-	if r.Module != "" {
-		s.exclude(r)
-	} else if r.Problem != "" {
-		s.tell("A worker started cold, because " + r.Problem)
-	}
-	if !s.swap(localRank, turn, nil) {
-		// It may have yet to read its launch, and closes its end when it has.
-		_ = in.socket.SetReadDeadline(time.Time{})
-		_, _ = io.Copy(io.Discard, in.socket)
-		s.refillSoon(localRank)
-		return false, in.socket.Close()
-	}
-	ending := in.discard()
-	_ = in.socket.Close()
-	if errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET) {
-		err = errors.New("the interpreter " + ending)
-	}
-	return err == nil, err
-}
-
-// swap puts an interpreter, or none, into a slot, unless its turn has passed or the set is closed.
-func (s *Set) swap(localRank, turn int, in *interpreter) (done bool) {
-	s.change(func() {
-		if done = s.slots[localRank].turn == turn && (in == nil || s.ctx.Err() == nil); done {
-			s.slots[localRank].in = in
-		}
-	})
-	return done
-}
-
-func (s *Set) settle(localRank, turn int) {
-	s.change(func() {
-		if s.slots[localRank].turn == turn {
-			s.slots[localRank].state = settled
-		}
-	})
-	s.config.Changed()
-}
-
-// exclude leaves a module out of all later interpreters.
-func (s *Set) exclude(r report) {
-	s.mu.Lock()
-	p := &s.plan
-	p.Excluded = union(p.Excluded, []string{r.Module})
-	isExcluded := func(name string) bool { return slices.Contains(p.Excluded, name) }
-	p.Modules = slices.DeleteFunc(slices.Clone(p.Modules), isExcluded)
-	p.Optional = slices.DeleteFunc(union(p.Optional, r.Kept), isExcluded)
-	s.mu.Unlock()
-	s.tell(fmt.Sprintf("Module %s is not preloaded, so its import starts cold: it %s", r.Module, r.Problem))
-}
-
-// tell reports a problem once, however many workers and generations meet it.
-func (s *Set) tell(event string) {
-	event = cause.Summary(event)
-	s.mu.Lock()
-	told := s.told[event]
-	s.told[event] = true
-	s.mu.Unlock()
-	if !told && s.ctx.Err() == nil {
-		s.config.Notify(event)
-	}
-}
-
-// union returns a new slice with the names of a, then those that only b has.
-func union(a, b []string) []string {
-	all := slices.Clone(a)
-	for _, name := range b {
-		if !slices.Contains(all, name) {
-			all = append(all, name)
-		}
-	}
-	return all
 }

@@ -3,7 +3,6 @@ package warm
 import (
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -57,13 +56,20 @@ func TestModuleThatOpensADeviceIsLeftOut(t *testing.T) {
 		Sandbox: box, Argv: []string{"python3", "train.py"}, Dir: dir, HookDir: filepath.Join(dir, "hook"),
 		Envs:    []map[string]string{{"PATH": os.Getenv("PATH"), "HOME": os.Getenv("HOME")}},
 		Modules: []string{"greedy", "decimal"}, Devices: "/dev/zero", Timeout: time.Minute,
-		Notify: func(event string) { events <- event }, Changed: func() { changed <- true },
+		Notify: func(event string) { events <- event }, Changed: func() {
+			select {
+			case changed <- true:
+			default:
+			}
+		},
 	})
 	defer set.Close()
-	<-changed
+	for set.Warming() {
+		<-changed
+	}
 	set.mu.Lock()
 	defer set.mu.Unlock()
-	if len(events) != 1 || !strings.Contains(<-events, "opens /dev/zero") || !slices.Equal(set.plan.Modules, []string{"decimal"}) {
+	if len(events) != 1 || !strings.Contains(<-events, "opens /dev/zero") || len(set.plan.Excluded) != 1 {
 		t.Errorf("plan = %+v", set.plan)
 	}
 	if in := set.slots[0].in; in == nil || !Waiting(in.process.Pid) {

@@ -133,7 +133,9 @@ func (p *Pool) State() rendezvous.Workers {
 	if state.Failure != nil {
 		state.Failure = new(*state.Failure)
 	}
-	state.Warming = p.warm != nil && (p.launching || p.warm.Warming())
+	if p.warm != nil {
+		state.Warming, state.Preload = p.launching || p.warm.Warming(), p.warm.Preload()
+	}
 	return state
 }
 

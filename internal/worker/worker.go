@@ -96,6 +96,12 @@ func (w *worker) endedByItself() (succeeded bool) {
 	if exit.Code == 0 {
 		return true
 	}
+	if warm := w.crew.pool.warm; warm != nil {
+		if why := warm.StartOver(w.localRank); why != "" {
+			w.blame(&rendezvous.Failure{StartOver: true, ExitCode: exit.Code, Summary: cause.Summary(why), At: now})
+			return false
+		}
+	}
 	w.relay.CatchUp()
 	evidence := w.transcript.Explain(endingOf(exit), now)
 	if recorded, ok := w.crew.pool.readErrorFile(w.launch.ErrorFile); ok {

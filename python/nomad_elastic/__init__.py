@@ -1,0 +1,1 @@
+"""The part of nomad-driver-elastic that runs inside a Python worker."""
