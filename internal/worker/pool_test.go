@@ -63,38 +63,6 @@ func TestMissingCommandIsNotStarted(t *testing.T) {
 	}
 }
 
-const checkpointer = `
-import os, signal, sys, time
-if os.fork() == 0:
-    signal.signal(signal.SIGTERM, lambda *_: print("the loader was signalled"))
-    print("loader", os.getpid())
-    time.sleep(600)
-def save(*_):
-    time.sleep(0.2)
-    print("saved")
-    sys.exit(0)
-signal.signal(signal.SIGTERM, save)
-print("up")
-time.sleep(600)
-`
-
-func TestStopSignalReachesTheScriptAlone(t *testing.T) {
-	for name, job := range map[string]jobspec.Config{"direct": python(t), "under a shell": shell("python3 train.py; echo over")} {
-		t.Run(name, func(t *testing.T) {
-			r := newRig(t, 1, job, files{"train.py": checkpointer})
-			r.start(0)
-			r.awaitText("stdout", "up", "loader")
-			if state := r.stopped(rendezvous.Stop{Grace: patience}); state.Succeeded || state.Failure != nil {
-				t.Errorf("state = %+v", state)
-			}
-			r.awaitText("stdout", "saved")
-			if strings.Contains(r.read("stdout"), "signalled") {
-				t.Error(r.read("stdout"))
-			}
-		})
-	}
-}
-
 func TestLaterOrderOnlyShortensTheGrace(t *testing.T) {
 	r := newRig(t, 1, shell(`trap "echo told" TERM; setsid sleep 600 & echo $! > escaped; echo up; `+idle), nil)
 	r.start(0)

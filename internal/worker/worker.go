@@ -136,10 +136,9 @@ func (w *worker) letDie() *cause.Evidence {
 // terminate sends the stop signal, and SIGKILL when the grace is over.
 func (w *worker) terminate() (exit sandbox.Exit, killed bool) {
 	stop, sig := w.crew.stop, w.crew.pool.config.Task.Config.StopSignal
-	wrapped := w.wrappedPythons()
 	// Without grace, a worker must not even begin a checkpoint.
-	if stop.overdue.Err() == nil {
-		w.process.Signal(sig)
+	if stop.overdue.Err() == nil && !w.exited() {
+		signalInsideOut(stop.overdue, w.process.Pid, sig)
 	}
 	if killed = !w.await(stop.overdue); killed {
 		w.process.SignalGroup(syscall.SIGKILL)
@@ -148,33 +147,7 @@ func (w *worker) terminate() (exit sandbox.Exit, killed bool) {
 	if w.awaitFor(context.Background(), killTimeout) {
 		exit = w.process.Exit()
 	}
-	// A shell dies of the signal without passing it on, which would cost its script the checkpoint.
-	passOn := !killed && exit.Signal == sig
-	for _, python := range wrapped {
-		if passOn {
-			python.Signal(sig)
-		}
-	}
-	for _, python := range wrapped {
-		if passOn {
-			python.Wait(stop.overdue)
-		}
-		python.Close()
-	}
 	return exit, killed
-}
-
-func (w *worker) wrappedPythons() []*proc.Handle {
-	var handles []*proc.Handle
-	for _, pid := range proc.Pythons(w.process.Pid) {
-		if pid == w.process.Pid {
-			break
-		}
-		if handle, err := proc.Open(pid); err == nil {
-			handles = append(handles, handle)
-		}
-	}
-	return handles
 }
 
 // judgeStopped blames a worker that was told to stop only if something else ended it.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"os"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -28,9 +29,10 @@ func (h *Handle) Signal(sig syscall.Signal) {
 	}
 }
 
-// Wait returns when the process or the context has ended. The latter closes the handle.
+// Wait returns when the process or the context has ended.
 func (h *Handle) Wait(ctx context.Context) {
-	defer context.AfterFunc(ctx, h.Close)()
+	_ = h.file.SetReadDeadline(time.Time{})
+	defer context.AfterFunc(ctx, func() { _ = h.file.SetReadDeadline(time.Now()) })()
 	if raw, err := h.file.SyscallConn(); err == nil {
 		_ = raw.Read(func(fd uintptr) bool {
 			ready, _ := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 0)

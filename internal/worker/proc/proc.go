@@ -68,10 +68,12 @@ func Pythons(pid int) []int {
 	return pythons
 }
 
-func isPython(pid int) bool {
-	program, _ := os.Readlink(path(pid, "exe"))
-	return strings.HasPrefix(filepath.Base(program), "python")
+func program(pid int) string {
+	file, _ := os.Readlink(path(pid, "exe"))
+	return filepath.Base(strings.TrimSuffix(file, " (deleted)"))
 }
+
+func isPython(pid int) bool { return strings.HasPrefix(program(pid), "python") }
 
 func childLister() func(pid int) []int {
 	if _, err := os.Stat("/proc/thread-self/children"); err == nil {
@@ -110,8 +112,10 @@ func numbers(words []string) []int {
 }
 
 // Catches says whether a process has a handler for a signal.
-func Catches(pid int, sig syscall.Signal) bool {
-	mask, _ := strconv.ParseUint(field(path(pid, "status"), "SigCgt"), 16, 64)
+func Catches(pid int, sig syscall.Signal) bool { return inMask(pid, "SigCgt", sig) }
+
+func inMask(pid int, name string, sig syscall.Signal) bool {
+	mask, _ := strconv.ParseUint(field(path(pid, "status"), name), 16, 64)
 	return mask&(1<<(sig-1)) != 0
 }
 
