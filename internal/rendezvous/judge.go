@@ -26,7 +26,7 @@ func (c *council) judge(incident Incident) {
 	}
 	var culprit *peer
 	if cause != nil {
-		culprit = c.seated[slices.IndexFunc(c.seated, func(p *peer) bool { return p.id == cause.Member })]
+		culprit = c.seatedPeer(cause.Member)
 		cause.Peers = c.run.Generation.WorldSize() - 1
 		incident.Reason = cause.String()
 		switch {
@@ -58,6 +58,10 @@ func (c *council) judge(incident Incident) {
 			c.blame(culprit, cause)
 		}
 	}
+}
+
+func (c *council) seatedPeer(id string) *peer {
+	return c.seated[slices.IndexFunc(c.seated, func(p *peer) bool { return p.id == id })]
 }
 
 // verdict says why the run cannot go on after an incident, and is empty if it can.
@@ -96,58 +100,4 @@ func (c *council) firstCause() *Failure {
 		}
 	}
 	return first
-}
-
-// blame counts a failure against its member, and sets aside one that keeps being the cause.
-func (c *council) blame(culprit *peer, cause *Failure) {
-	policy := &culprit.Policy
-	if policy.Tolerance == ToleratePeers {
-		c.ban(Ban{Member: culprit.id, Until: c.now.Add(policy.JoinTimeout), Eject: true,
-			Reason: cause.String() + "; elastic_level = 0 does not restart a member's own workers"})
-		return
-	}
-	streak := Streak{Alloc: culprit.Alloc, Count: 1}
-	if c.next.Streak.Alloc == culprit.Alloc {
-		streak.Count += c.next.Streak.Count
-	}
-	c.next.Streak = streak
-	// With nobody to compare it to, or no error of its own, the member is not the likely fault.
-	if policy.BanAfter == 0 || streak.Count < policy.BanAfter || cause.Symptom || len(c.seated) == 1 {
-		return
-	}
-	ban := Ban{Alloc: culprit.Alloc, Until: c.now.Add(policy.BanFor),
-		Reason: fmt.Sprintf("it was the first cause %d times in a row, last as %s", streak.Count, cause)}
-	hasSpare := slices.ContainsFunc(c.peers, func(p *peer) bool {
-		return p.seat == nil && c.usable(p) && p.Role == culprit.Role && c.next.ban(&p.Profile) == nil
-	})
-	if !hasSpare {
-		if slot := c.slotOf(culprit); slot == nil || !slot.Movable {
-			return
-		}
-		ban.Eject = true
-	}
-	c.ban(ban)
-	c.next.Streak = Streak{}
-	c.next.Incident.Reason += fmt.Sprintf("; %s is set aside for %s", culprit, policy.BanFor)
-}
-
-func (c *council) ban(ban Ban) { c.next.Bans = append(slices.Clip(c.next.Bans), ban) }
-
-func (c *council) expireBans() {
-	c.next.Bans = nil
-	for _, ban := range c.run.Bans {
-		if !c.reached(ban.Until) {
-			c.next.Bans = append(c.next.Bans, ban)
-		}
-	}
-}
-
-// ban returns the ban on a member, or nil. Only the coordinator's clock ends one.
-func (r *Run) ban(p *Profile) *Ban {
-	for i := range r.Bans {
-		if r.Bans[i].Covers(p) {
-			return &r.Bans[i]
-		}
-	}
-	return nil
 }

@@ -9,6 +9,10 @@ import (
 // Stopping everyone sooner could kill the culprit before it has exited by itself.
 const symptomPatience = 2 * time.Second
 
+// witnessPatience is how long it waits, before it sets a member aside, for the others to fail too.
+// It covers the differences between machines in importing a framework.
+const witnessPatience = 15 * time.Second
+
 // watchGeneration ends the running generation if something has happened to it.
 func (c *council) watchGeneration() {
 	if refill := c.policy.RefillAfter; refill > 0 && c.run.Restarts > 0 && c.reached(c.knownSince.Add(refill)) {
@@ -24,7 +28,13 @@ func (c *council) watchGeneration() {
 			c.desk.symptomSince = c.now
 		}
 		stillRunning := slices.ContainsFunc(c.seated, func(p *peer) bool { return p.Member == nil || p.Running })
-		if !cause.Symptom || !stillRunning || c.reached(c.desk.symptomSince.Add(symptomPatience)) {
+		var patience time.Duration
+		if cause.Symptom && stillRunning {
+			patience = symptomPatience
+		} else if c.awaitsWitnesses(cause) {
+			patience = witnessPatience
+		}
+		if patience == 0 || c.reached(c.desk.symptomSince.Add(patience)) {
 			c.interrupt(Incident{Cause: CauseFailure, Reason: "a worker failed"})
 		}
 		return
