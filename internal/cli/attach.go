@@ -30,6 +30,8 @@ type attachment struct {
 	out, errs *console
 
 	stopped bool
+	// warmth is what was last said of preload.
+	warmth string
 	// overSince is when the job was first seen to be over, and zero while it is not.
 	overSince time.Time
 }
@@ -71,6 +73,10 @@ func (a *attachment) follow(ctx, interrupted context.Context, release func()) er
 		}
 		if !status.State.Over() && !a.stopped {
 			a.errs.news(display.Sentence(status))
+			if warmth := display.Warmth(status); warmth != "" && warmth != a.warmth {
+				a.warmth = warmth
+				a.errs.say("%s", warmth)
+			}
 		}
 	}
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"os/signal"
-	"strings"
 	"syscall"
 
 	nomad "github.com/hashicorp/nomad/api"
@@ -28,7 +27,7 @@ func newRunCommand(t target) *cobra.Command {
 		Use:   "run [flags] SCRIPT [ARGS...]",
 		Short: "Train without a jobspec",
 		Long: `Ships the script, submits a job, shows its output and exits with its result. Ctrl-C stops the job.
-It takes the flags of torchrun and of paddle.distributed.launch, with "-" or "_".`,
+It takes the flags of torchrun and of paddle.distributed.launch, with "-" or "_", and their variables.`,
 		Example:               "  elastic run --nnodes 2:4 --nproc-per-node 8 train.py --lr 0.1",
 		DisableFlagsInUseLine: true,
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -43,9 +42,9 @@ It takes the flags of torchrun and of paddle.distributed.launch, with "-" or "_"
 			return r.run(cmd.Context(), cluster, args)
 		},
 	}
-	r.options.Register(cmd.Flags())
 	cmd.Flags().BoolVar(&r.print, "print", false, "write the jobspec instead of running it")
 	cmd.Flags().BoolVarP(&r.detach, "detach", "d", false, "print the job's name and leave it running")
+	r.options.Register(cmd.Flags())
 	cmd.MarkFlagsMutuallyExclusive("print", "detach")
 	return cmd
 }
@@ -54,21 +53,20 @@ func (r *runCommand) run(ctx context.Context, cluster *remote.Cluster, command [
 	if cluster.Namespace == nomad.AllNamespacesNamespace {
 		return fmt.Errorf("--namespace %q: name the one to run in", cluster.Namespace)
 	}
-	var devicesErr error
-	job, err := r.options.Job(command, cluster.Namespace, func(pool, name string) (has bool) {
-		has, devicesErr = launch.HasDevice(ctx, cluster, pool, name)
-		return has
-	})
+	clients := launch.ClientsOf(ctx, cluster)
+	job, err := r.options.Job(command, cluster.Namespace, clients)
 	switch {
 	case err != nil:
 		return err
-	case devicesErr != nil && !r.print:
-		return fmt.Errorf("whether the cluster has GPUs is unknown (--gpus-per-node skips the question): %w", devicesErr)
-	case devicesErr != nil:
-		r.errs.say("Warning: the jobspec asks for no GPUs (--gpus-per-node does), as %v", devicesErr)
+	case clients.DevicesErr != nil && !r.print:
+		return fmt.Errorf("whether the cluster has GPUs is unknown (--gpus-per-node skips the question): %w", clients.DevicesErr)
+	case clients.DevicesErr != nil:
+		r.errs.say("Warning: the jobspec asks for no GPUs (--gpus-per-node does), as %v", clients.DevicesErr)
+	case clients.CoresErr != nil:
+		r.errs.say("Warning: --nproc-per-node cpu counts this machine's cores, as %v", clients.CoresErr)
 	}
-	if ignored := r.options.Ignored(); len(ignored) > 0 {
-		r.errs.say("Ignoring %s: the driver finds the peers and keeps the logs.", strings.Join(ignored, ", "))
+	for _, note := range r.options.Notes {
+		r.errs.say("%s", note)
 	}
 	if r.print {
 		source, err := job.HCL()

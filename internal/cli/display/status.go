@@ -142,6 +142,9 @@ func (s Style) members(job report.Job) string {
 		return ""
 	}
 	rows := [][]cell{cells(Bold, "NODE RANK", "RANKS", "STATE", "ROLE", "NODE", "ALLOC", "ADDRESS", "DEVICES")}
+	if usesPreload(job) {
+		rows[0] = append(rows[0], cells(Bold, "STARTED", "NEXT START")...)
+	}
 	for _, m := range job.Members {
 		nodeRank, ranks := none, none
 		if m.NodeRank != nil {
@@ -151,9 +154,13 @@ func (s Style) members(job report.Job) string {
 			ranks += "-" + strconv.Itoa(m.Ranks[len(m.Ranks)-1])
 		}
 		rows = append(rows, slices.Concat(cells(Plain, nodeRank, ranks), []cell{stateCell(m.State)},
-			cells(Plain, m.Role, m.Node, report.ShortID(m.Alloc), m.Address, devices(m))))
+			cells(Plain, m.Role, m.Node, report.ShortID(m.Alloc), m.Address, devices(m)), preloadCells(job, m)))
 	}
-	return "\n" + s.table(rows)
+	text := "\n" + s.table(rows)
+	for _, reason := range coldReasons(job) {
+		text += s.Paint(Yellow, reason) + "\n"
+	}
+	return text
 }
 
 func devices(m report.Member) string {

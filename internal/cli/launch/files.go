@@ -1,6 +1,8 @@
 package launch
 
 import (
+	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -18,6 +20,8 @@ const (
 	wrapperName = ".elastic-run.sh"
 )
 
+var byteOrderMark = []byte("\ufeff")
+
 // File is a file to put under shippedDir on each client.
 type File struct {
 	Path       string
@@ -27,6 +31,11 @@ type File struct {
 
 // program ships the script and sets the workers' command line.
 func (o *Options) program(job *Job, script string, args []string) (err error) {
+	if o.runPath {
+		o.module, o.noPython = false, false
+	} else if !o.module && !o.noPython {
+		o.noPython = o.isProgram(script)
+	}
 	local := script
 	if o.module {
 		local = strings.ReplaceAll(script, ".", "/") + ".py"
@@ -71,6 +80,21 @@ func (o *Options) program(job *Job, script string, args []string) (err error) {
 		argv = []string{script}
 	}
 	return job.setCommand(append(argv, args...), len(o.preload) > 0)
+}
+
+// isProgram says whether a script is not for Python. Paddle's launcher goes by the name alone.
+func (o *Options) isProgram(script string) bool {
+	if extension := filepath.Ext(script); extension == ".py" || extension == ".pyxes" {
+		return false
+	}
+	var head []byte
+	if info, err := os.Stat(script); err == nil && info.Mode().IsRegular() && info.Size() <= maxShipped {
+		head, _ = os.ReadFile(script)
+	}
+	if line, _, _ := bytes.Cut(bytes.TrimPrefix(head, byteOrderMark), []byte("\n")); bytes.HasPrefix(line, []byte("#!")) {
+		return !bytes.Contains(line, []byte("python"))
+	}
+	return cmp.Or(o.framework, o.frameworkOfFlags()) == "paddle" && !importsFramework.Match(head)
 }
 
 // setCommand passes the arguments as they are, in a shell script if a jobspec cannot hold them.

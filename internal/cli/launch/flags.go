@@ -3,6 +3,8 @@ package launch
 
 import (
 	"errors"
+	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -11,45 +13,34 @@ import (
 
 // Options are the flags of `elastic run`.
 type Options struct {
-	name, nnodes, nproc, role, framework, python string
-	maxRestarts                                  int
-	module, noPython, standalone, noShip         bool
-	hangTimeout, joinTimeout                     string
-	preload, files, env                          []string
+	name, nnodes, nproc, role, framework, python  string
+	maxRestarts, shutdownTimeout                  int
+	module, noPython, runPath, standalone, noShip bool
+	hangTimeout, joinTimeout, rendezvousConfig    string
+	preload, files, env                           []string
 
 	device, gpus, nodePool string
 	cpu, memory            int
 
 	// Paddle's.
 	deviceLists                             map[string]*string
-	ips                                     []string
-	runMode                                 string
+	runMode, backend, withGloo              string
 	elasticLevel, elasticTimeout, startPort int
 	sortIP                                  bool
 
 	flags *pflag.FlagSet
+	// variables holds, by flag, the variable that set it.
+	variables map[string]string
+	// Notes tell the user what was ignored, or taken from elsewhere. Job adds them.
+	Notes []string
 }
 
-// aliases are other launchers' names for the flags.
-var aliases = map[string]string{"np": "nnodes", "rdzv-id": "name", "job-id": "name", "max-restart": "max-restarts"}
+// inconclusive are Paddle's flags that do not make a job Paddle's.
+var inconclusive = []string{"np", "rank", "host", "log-level", "log-overwrite"}
 
 // paddleDeviceFlags take a list of device numbers, and name the type of device.
 var paddleDeviceFlags = []struct{ flag, device string }{
 	{"devices", "gpu"}, {"gpus", "gpu"}, {"npus", "npu"}, {"xpus", "xpu"},
-}
-
-// paddleOnly are the flags that show a command line to be Paddle's.
-var paddleOnly = []string{
-	"job-id", "max-restart", "devices", "gpus", "npus", "xpus", "ips", "run-mode",
-	"elastic-level", "elastic-timeout", "start-port", "sort-ip", "master", "elastic-server",
-}
-
-// needless flags are about finding peers or keeping logs, which the driver sees to.
-var needless = []struct{ name, short string }{
-	{"rdzv-backend", ""}, {"rdzv-endpoint", ""}, {"rdzv-conf", ""}, {"master-addr", ""}, {"master-port", ""},
-	{"node-rank", ""}, {"local-addr", ""}, {"monitor-interval", ""}, {"start-method", ""}, {"log-dir", ""},
-	{"redirects", "r"}, {"tee", "t"}, {"local-ranks-filter", ""}, {"logs-specs", ""},
-	{"master", ""}, {"elastic-server", ""}, {"rank", ""}, {"host", ""}, {"log-level", ""}, {"log-overwrite", ""},
 }
 
 // NormalizeFlag treats "_" as "-", since torchrun and Paddle spell their flags with either.
@@ -57,13 +48,13 @@ func NormalizeFlag(_ *pflag.FlagSet, name string) pflag.NormalizedName {
 	return pflag.NormalizedName(strings.ReplaceAll(name, "_", "-"))
 }
 
-// Register adds the flags to a set that uses NormalizeFlag.
+// Register adds the flags to a set that uses NormalizeFlag. Those in it already win over abbreviations.
 func (o *Options) Register(flags *pflag.FlagSet) {
-	o.flags = flags
+	o.flags, o.variables = flags, map[string]string{}
 	// What follows the script is the script's.
 	flags.SetInterspersed(false)
 	flags.StringVar(&o.nnodes, "nnodes", "1", "members: N or MIN:MAX (also --np)")
-	flags.StringVar(&o.nproc, "nproc-per-node", "auto", `workers in each member; "auto" is one for each device, or else 1`)
+	flags.StringVar(&o.nproc, "nproc-per-node", "auto", `workers in each member; "auto" is one for each device, or else 1; "cpu" one for each core`)
 	flags.IntVar(&o.maxRestarts, "max-restarts", 3, "failures that the run may recover from (also --max_restart)")
 	flags.StringVar(&o.name, "name", "", "the job's name (also --rdzv-id, --job_id; default: from the script's)")
 	flags.StringVar(&o.role, "role", "", "the members' role")
@@ -71,13 +62,16 @@ func (o *Options) Register(flags *pflag.FlagSet) {
 	flags.StringVar(&o.python, "python", "python3", "the interpreter on the clients")
 	flags.BoolVarP(&o.module, "module", "m", false, "run SCRIPT as python -m does")
 	flags.BoolVar(&o.noPython, "no-python", false, "run SCRIPT itself: a file here, or else a command on the clients")
+	flags.BoolVar(&o.runPath, "run-path", false, "run SCRIPT with Python, whatever else is given")
 	flags.BoolVar(&o.noShip, "no-ship", false, "SCRIPT is an absolute path on the clients")
 	flags.BoolVar(&o.standalone, "standalone", false, "one member")
 	flags.StringArrayVar(&o.files, "file", nil, "ship this file or directory too; repeatable")
 	flags.StringArrayVarP(&o.env, "env", "e", nil, "NAME=VALUE for the workers; repeatable")
-	flags.StringSliceVar(&o.preload, "preload", nil, "Python modules to import ahead of each generation")
+	flags.StringSliceVar(&o.preload, "preload", nil, `Python modules to import ahead of each generation, or "auto"`)
 	flags.StringVar(&o.hangTimeout, "hang-timeout", "", "no progress for this long is a failure")
 	flags.StringVar(&o.joinTimeout, "join-timeout", "", "how long to wait with fewer than MIN members")
+	flags.IntVar(&o.shutdownTimeout, "shutdown-timeout", 30, "seconds that workers get to stop")
+	flags.StringVar(&o.rendezvousConfig, "rdzv-conf", "", "torchrun's join_timeout=SECONDS and last_call_timeout=SECONDS")
 	flags.StringVar(&o.gpus, "gpus-per-node", "auto", `devices for each member; "auto" is one for each worker if the cluster has any`)
 	flags.StringVar(&o.device, "device", "gpu", `the device to ask for, such as "nvidia/gpu" or "npu"`)
 	flags.IntVar(&o.cpu, "cpu", 500, "MHz for each worker")
@@ -88,40 +82,32 @@ func (o *Options) Register(flags *pflag.FlagSet) {
 	for _, list := range paddleDeviceFlags {
 		o.deviceLists[list.flag] = flags.String(list.flag, "", "Paddle's list of "+list.device+"s; its length counts, as Nomad picks them")
 	}
-	flags.StringSliceVar(&o.ips, "ips", nil, "Paddle's static list of members")
+	flags.StringVar(&o.backend, "backend", "auto", "Paddle's collective library")
+	flags.StringVar(&o.withGloo, "with-gloo", "", "Paddle's PADDLE_WITH_GLOO")
 	flags.StringVar(&o.runMode, "run-mode", "collective", "Paddle's mode")
 	flags.IntVar(&o.elasticLevel, "elastic-level", 1, "Paddle's elastic level")
 	flags.IntVar(&o.elasticTimeout, "elastic-timeout", 2, "Paddle's seconds to wait for more members once MIN are there")
 	flags.IntVar(&o.startPort, "start-port", 0, "Paddle's first port")
 	flags.Var((*truth)(&o.sortIP), "sort-ip", "Paddle's ordering of members by address: true or false")
 
-	for alias, name := range aliases {
-		flags.AddFlag(&pflag.Flag{Name: alias, Value: flags.Lookup(name).Value, Hidden: true})
-	}
-	for _, flag := range needless {
-		flags.StringP(flag.name, flag.short, "", "")
-		flags.Lookup(flag.name).Hidden = true
-	}
+	registerForeign(flags)
 }
 
-// given reports whether a flag was typed, under any of its names.
-func (o *Options) given(name string) bool {
-	for alias, original := range aliases {
-		if original == name && o.flags.Changed(alias) {
-			return true
-		}
-	}
-	return o.flags.Changed(name)
+// given reports whether a flag was set, under any of its names or by a variable.
+func (o *Options) given(name string) bool { return o.flags.Changed(name) }
+
+func (o *Options) note(format string, args ...any) {
+	o.Notes = append(o.Notes, fmt.Sprintf(format, args...))
 }
 
-// Ignored returns the flags that were typed and have no effect.
-func (o *Options) Ignored() (names []string) {
-	for _, flag := range needless {
-		if o.flags.Changed(flag.name) {
-			names = append(names, "--"+flag.name)
+// frameworkOfFlags goes by the flags that only Paddle's launchers have.
+func (o *Options) frameworkOfFlags() string {
+	for _, name := range slices.Concat(paddleFlags, fleetrunFlags) {
+		if o.given(name) && !slices.Contains(torchrunFlags, name) && !slices.Contains(inconclusive, name) {
+			return "paddle"
 		}
 	}
-	return names
+	return ""
 }
 
 // truth is a boolean flag that takes its value as the next argument, as Paddle's do.

@@ -53,7 +53,7 @@ task "train" {
 driver = "elastic"
 
 # Above stop_grace, so that the workers have time to checkpoint.
-kill_timeout = "45s"
+kill_timeout = {{quote .KillTimeout.String}}
 
 config {
 {{- with .Config}}
@@ -79,6 +79,9 @@ hang_timeout = {{value .}}
 {{- end}}
 {{- with .JoinTimeout}}
 join_timeout = {{value .}}
+{{- end}}
+{{- with .StopGrace}}
+stop_grace = {{value .}}
 {{- end}}
 {{- with .Settle}}
 settle = {{value .}}

@@ -1,15 +1,16 @@
 package launch
 
 import (
+	"bytes"
 	"cmp"
 	"crypto/rand"
-	"errors"
 	"fmt"
 	"path/filepath"
 	"regexp"
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"nomad-driver-elastic/internal/framework"
 	"nomad-driver-elastic/internal/jobspec"
@@ -21,44 +22,55 @@ type Job struct {
 	Name, Namespace, NodePool string
 	NP                        rendezvous.NP
 	// Config is as the driver will receive it.
-	Config jobspec.Raw
-	Env    map[string]string
-	Files  []File
+	Config      jobspec.Raw
+	KillTimeout time.Duration
+	Env         map[string]string
+	Files       []File
 	// Each member gets Devices of Device, and the CPU and memory of its workers.
 	Device               string
 	Devices, CPU, Memory int
 }
 
 var (
-	namePattern      = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_.-]{0,127}$`)
-	notInName        = regexp.MustCompile(`[^a-z0-9]+`)
-	variablePattern  = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]*$`)
+	namePattern     = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_.-]{0,127}$`)
+	notInName       = regexp.MustCompile(`[^a-z0-9]+`)
+	variablePattern = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]*$`)
+	deviceNumbers   = regexp.MustCompile(`^\d+(,\d+)*$`)
+	// deviceTypes are those that PyTorch and its plugins count for --nproc-per-node.
+	deviceTypes      = []string{"gpu", "xpu", "npu", "mlu", "musa", "hpu"}
 	importsFramework = regexp.MustCompile(`(?m)^\s*(?:import|from)\s+(paddle|torch)\b`)
 )
 
-// Job checks the flags and reads the files. command is the script and its arguments. If the number
-// of devices is left to it, it asks hasDevice whether the cluster has any of a name.
-func (o *Options) Job(command []string, namespace string, hasDevice func(pool, name string) bool) (*Job, error) {
-	job := &Job{Name: o.name, Namespace: namespace, NodePool: o.nodePool, Env: map[string]string{}}
-	if job.Name == "" {
-		stem := strings.TrimSuffix(filepath.Base(command[0]), ".py")
-		job.Name = strings.TrimLeft(notInName.ReplaceAllString(strings.ToLower(fmt.Sprintf("%.40s-%.6s", stem, rand.Text())), "-"), "-")
-	}
-	if !namePattern.MatchString(job.Name) {
-		return nil, fmt.Errorf(`--name %q: want up to 128 letters, digits, ".", "_" or "-"`, job.Name)
-	}
-	for _, entry := range o.env {
-		name, value, ok := strings.Cut(entry, "=")
-		if !ok || !variablePattern.MatchString(name) || !survivesHCL(value) {
-			return nil, fmt.Errorf("--env %q: want NAME=VALUE, in normalised UTF-8", entry)
+// Clients answers the questions that the flags may leave open, about the clients in a node pool.
+type Clients interface {
+	HasDevice(pool, name string) bool
+	// Cores is the number that each of them has at least.
+	Cores(pool string) int
+}
+
+// Job checks the flags and the launchers' variables, and reads the files. command is the script and its arguments.
+func (o *Options) Job(command []string, namespace string, clients Clients) (*Job, error) {
+	job := &Job{Namespace: namespace, NodePool: o.nodePool, Env: map[string]string{}}
+	// To Paddle's launcher this is short for --devices.
+	if deviceNumbers.MatchString(o.device) {
+		numbers := o.device
+		o.device, o.flags.Lookup("device").Changed = "gpu", false
+		if err := o.flags.Set("devices", numbers); err != nil {
+			return nil, err
 		}
-		job.Env[name] = value
 	}
 	for _, step := range []func(*Job) error{
-		o.size,
+		o.readTorchrunVariables,
 		func(job *Job) error { return o.program(job, command[0], command[1:]) },
+		o.chooseFramework,
+		o.readPaddleVariables,
+		o.judgeForeign,
+		func(job *Job) error { return o.nameJob(job, command[0]) },
+		o.environment,
+		o.size,
 		o.policy,
-		func(job *Job) error { return o.resources(job, hasDevice) },
+		o.timeouts,
+		func(job *Job) error { return o.resources(job, clients) },
 		(*Job).check,
 	} {
 		if err := step(job); err != nil {
@@ -68,10 +80,36 @@ func (o *Options) Job(command []string, namespace string, hasDevice func(pool, n
 	return job, nil
 }
 
-func (o *Options) size(job *Job) (err error) {
-	if len(o.ips) > 0 {
-		return errors.New("--ips: Nomad picks the machines, so give --nnodes instead; a fixed list needs a jobspec with a paddle block")
+func (o *Options) nameJob(job *Job, script string) error {
+	job.Name = o.name
+	if job.Name == "" {
+		stem := strings.TrimSuffix(filepath.Base(script), ".py")
+		job.Name = strings.TrimLeft(notInName.ReplaceAllString(strings.ToLower(fmt.Sprintf("%.40s-%.6s", stem, rand.Text())), "-"), "-")
 	}
+	if !namePattern.MatchString(job.Name) {
+		return fmt.Errorf(`--name %q: want up to 128 letters, digits, ".", "_" or "-"`, job.Name)
+	}
+	return nil
+}
+
+func (o *Options) environment(job *Job) error {
+	if o.withGloo != "" {
+		job.Env["PADDLE_WITH_GLOO"] = o.withGloo
+	}
+	if o.backend != "auto" {
+		job.Env["PADDLE_DISTRI_BACKEND"] = o.backend
+	}
+	for _, entry := range o.env {
+		name, value, ok := strings.Cut(entry, "=")
+		if !ok || !variablePattern.MatchString(name) || !survivesHCL(value) {
+			return fmt.Errorf("--env %q: want NAME=VALUE, in normalised UTF-8", entry)
+		}
+		job.Env[name] = value
+	}
+	return nil
+}
+
+func (o *Options) size(job *Job) (err error) {
 	if job.NP, err = rendezvous.ParseNP(o.nnodes); err != nil {
 		return fmt.Errorf("--nnodes %q: %w", o.nnodes, err)
 	}
@@ -88,18 +126,8 @@ func (o *Options) size(job *Job) (err error) {
 func (o *Options) policy(job *Job) error {
 	config := &job.Config
 	config.Role, config.Preload, config.MaxRestarts = o.role, o.preload, &o.maxRestarts
-	config.Framework = cmp.Or(o.framework, o.likelyFramework(job))
 	if o.runMode != "collective" {
-		return fmt.Errorf("--run_mode %q: only collective jobs run without a jobspec; example/paddle has one for parameter servers", o.runMode)
-	}
-	if o.given("hang-timeout") {
-		config.HangTimeout = &o.hangTimeout
-	}
-	if o.given("join-timeout") {
-		config.JoinTimeout = &o.joinTimeout
-	}
-	if o.given("elastic-timeout") {
-		config.Settle = new(strconv.Itoa(o.elasticTimeout) + "s")
+		return fmt.Errorf("--run_mode %q: only collective jobs run without a jobspec; example/paddle has one with a role for parameter servers", o.runMode)
 	}
 	if o.given("elastic-level") || o.given("start-port") || o.sortIP {
 		// To Paddle, every level above 1 is 1.
@@ -111,27 +139,45 @@ func (o *Options) policy(job *Job) error {
 	return nil
 }
 
-func (o *Options) likelyFramework(job *Job) string {
-	if len(job.Files) > 0 {
-		if match := importsFramework.FindSubmatch(job.Files[0].Data); match != nil {
+// chooseFramework goes by the script's imports, the flags, the variables and then the other files.
+func (o *Options) chooseFramework(job *Job) error {
+	script := job.Files[:min(len(job.Files), 1)]
+	guess := cmp.Or(o.framework, importedFramework(script), o.frameworkOfFlags())
+	if guess == "" && hasPaddleVariable() {
+		guess = "paddle"
+	}
+	job.Config.Framework = cmp.Or(guess, importedFramework(job.Files), "torch")
+	return nil
+}
+
+func importedFramework(files []File) string {
+	for _, file := range files {
+		if match := importsFramework.FindSubmatch(bytes.TrimPrefix(file.Data, byteOrderMark)); match != nil {
 			return string(match[1])
 		}
 	}
-	if slices.ContainsFunc(paddleOnly, o.flags.Changed) {
-		return "paddle"
-	}
-	return "torch"
+	return ""
 }
 
-func (o *Options) resources(job *Job, hasDevice func(pool, name string) bool) error {
+func (o *Options) resources(job *Job, clients Clients) error {
 	workers := 0
 	switch n, err := strconv.Atoi(o.nproc); {
 	case err == nil && n >= 1 && n <= rendezvous.MaxWorkersPerMember:
-		workers, job.Config.NProc = n, &n
-	case o.nproc != "auto" && o.nproc != "gpu":
-		return fmt.Errorf(`--nproc-per-node %q: want "auto", "gpu" or a number from 1 to %d`, o.nproc, rendezvous.MaxWorkersPerMember)
+		workers = n
+	case o.nproc == "cpu":
+		workers = min(clients.Cores(job.NodePool), rendezvous.MaxWorkersPerMember)
+	case slices.Contains(deviceTypes, o.nproc):
+		if !o.given("device") {
+			o.device = o.nproc
+		}
+	case o.nproc != "auto":
+		return fmt.Errorf(`--nproc-per-node %q: want "auto", "cpu", a type of device (%s) or a number from 1 to %d`,
+			o.nproc, strings.Join(deviceTypes, ", "), rendezvous.MaxWorkersPerMember)
 	}
-	if err := o.devices(job, workers, hasDevice); err != nil {
+	if workers > 0 {
+		job.Config.NProc = new(workers)
+	}
+	if err := o.devices(job, workers, clients); err != nil {
 		return err
 	}
 	if job.Devices > 0 && workers > job.Devices {
@@ -146,7 +192,7 @@ func (o *Options) resources(job *Job, hasDevice func(pool, name string) bool) er
 	return nil
 }
 
-func (o *Options) devices(job *Job, workers int, hasDevice func(pool, name string) bool) (err error) {
+func (o *Options) devices(job *Job, workers int, clients Clients) (err error) {
 	job.Device = o.device
 	for _, list := range paddleDeviceFlags {
 		if typed := *o.deviceLists[list.flag]; typed != "" {
@@ -164,7 +210,8 @@ func (o *Options) devices(job *Job, workers int, hasDevice func(pool, name strin
 		if job.Devices, err = strconv.Atoi(o.gpus); err != nil || job.Devices < 0 || job.Devices > rendezvous.MaxWorkersPerMember {
 			return fmt.Errorf(`--gpus-per-node %q: want "auto" or a number from 0 to %d`, o.gpus, rendezvous.MaxWorkersPerMember)
 		}
-	case o.nproc == "gpu" || o.given("device") || hasDevice(job.NodePool, job.Device):
+	case o.nproc == "cpu":
+	case slices.Contains(deviceTypes, o.nproc) || o.given("device") || clients.HasDevice(job.NodePool, job.Device):
 		job.Devices = max(workers, 1)
 	}
 	return nil

@@ -12,9 +12,16 @@ import (
 	"github.com/spf13/pflag"
 )
 
+type sixCores struct{ gpus bool }
+
+func (c sixCores) HasDevice(_, _ string) bool { return c.gpus }
+func (sixCores) Cores(string) int             { return 6 }
+
+// jobspecOf takes NAME=VALUE before the flags as variables. The notes follow the jobspec.
 func jobspecOf(t *testing.T, commandLine string, clusterHasGPUs bool) (string, error) {
 	t.Chdir(t.TempDir())
-	for name, text := range map[string]string{"train.py": "import os\n", "ddp.py": "import torch.nn\n", "fleet.py": "import os\nfrom paddle import nn\n", "big.bin": strings.Repeat("x", maxShipped)} {
+	for name, text := range map[string]string{"train.py": "import os\n", "ddp.py": "import torch.nn\n", "fleet.py": "import os\nfrom paddle import nn\n",
+		"go.sh": "#!/bin/sh\npython fleet.py\n", "big.bin": strings.Repeat("x", maxShipped)} {
 		if err := os.WriteFile(name, []byte(text), 0o644); err != nil {
 			t.Fatal(err)
 		}
@@ -23,10 +30,16 @@ func jobspecOf(t *testing.T, commandLine string, clusterHasGPUs bool) (string, e
 	flags.SetNormalizeFunc(NormalizeFlag)
 	var options Options
 	options.Register(flags)
-	if err := flags.Parse(strings.Fields(commandLine)); err != nil {
+	words := strings.Fields(commandLine)
+	for ; !strings.HasPrefix(words[0], "-") && strings.Contains(words[0], "="); words = words[1:] {
+		name, value, _ := strings.Cut(words[0], "=")
+		t.Setenv(name, value)
+		defer func() { _ = os.Unsetenv(name) }()
+	}
+	if err := flags.Parse(words); err != nil {
 		return "", err
 	}
-	job, err := options.Job(flags.Args(), "default", func(_, _ string) bool { return clusterHasGPUs })
+	job, err := options.Job(flags.Args(), "default", sixCores{clusterHasGPUs})
 	if err != nil {
 		return "", err
 	}
@@ -34,7 +47,7 @@ func jobspecOf(t *testing.T, commandLine string, clusterHasGPUs bool) (string, e
 	if _, problems := hclsyntax.ParseConfig([]byte(source), "job.hcl", hcl.InitialPos); problems.HasErrors() {
 		t.Fatalf("%v\n%s", problems, source)
 	}
-	return strings.Join(strings.Fields(source), " "), err
+	return strings.Join(append(strings.Fields(source), options.Notes...), " "), err
 }
 
 func TestCommandLines(t *testing.T) {
@@ -58,6 +71,24 @@ func TestCommandLines(t *testing.T) {
 		{"--no_python train.py", false, []string{`command = "./train.py"`, `perms = "755"`}},
 		{"--no-ship /shared/train.py", false, []string{`"/shared/train.py"`, "!template"}},
 		{"--gpus 0,1 --python venv/bin/python ddp.py", false, []string{`framework = "torch"`, `command = "/`, "count = 2"}},
+		{"--nnode=2 --nproc=3 --max_r 7 train.py", false, []string{"count = 2", "nproc = 3", "max_restarts = 7"}},
+		{"--nproc-per-node=cpu train.py", true, []string{"nproc = 6", "!device"}},
+		{"--nproc-per-node xpu train.py", false, []string{`device "xpu"`}},
+		{"--shutdown-timeout 60 train.py", false, []string{`stop_grace = "60s"`, `kill_timeout = "1m15s"`}},
+		{"--rdzv-conf join_timeout=900,timeout=5,last_call_timeout=3,read_timeout=9 train.py", false, []string{
+			`join_timeout = "900s"`, `settle = "3s"`, "Ignoring read_timeout in --rdzv-conf",
+		}},
+		{"--run-path --no-python train.py", false, []string{`["-u", "train.py"]`}},
+		{"PET_NNODES=3 PET_MAX_RESTARTS=1 PET_MODULE=2 PET_TEE=3 PADDLE_NNODES=9 --max-restarts 2 ddp", false, []string{
+			"count = 3", "max_restarts = 2", `"-m", "ddp"`, "Ignoring PET_TEE", "--nnodes 3 from PET_NNODES",
+		}},
+		{"PADDLE_NNODES=3 PADDLE_DEVICES=0,1,2 PET_MAX_RESTARTS=1 --nnodes 2 --npus 0 fleet.py", false, []string{
+			"count = 3", "max_restarts = 3", `device "npu" { count = 3 }`,
+		}},
+		{"--device 0,1 fleet.py", false, []string{`device "gpu" { count = 2 }`}},
+		{"--job_id j ./go.sh x", false, []string{`command = "./go.sh"`, `args = ["x"]`, `perms = "755"`, `framework = "paddle"`}},
+		{"--file fleet.py go.sh", false, []string{`command = "./go.sh"`, `framework = "paddle"`}},
+		{"--gpus 0 bash -c true", false, []string{`command = "bash"`}},
 		{"fleet.py", false, []string{`framework = "paddle"`, "!paddle {"}},
 		{"--job_id j --np 1:3 --max_restart 5 --npus 4,7 --elastic_level 2 --elastic_timeout 30 --sort_ip true --start_port 7000 train.py", false, []string{
 			`job "j"`, `framework = "paddle"`, `np = "1:3"`, "max_restarts = 5", `device "npu" { count = 2 }`, `settle = "30s"`,
@@ -80,7 +111,12 @@ func TestBadCommandLines(t *testing.T) {
 	for commandLine, want := range map[string]string{
 		"--nnodes 0 train.py":                          `--nnodes "0"`,
 		"--standalone --nnodes 2 train.py":             "--standalone means one member",
-		"--nproc-per-node cpu train.py":                `--nproc-per-node "cpu"`,
+		"--nproc-per-node all train.py":                `--nproc-per-node "all"`,
+		"--rdzv train.py":                              "could be any of --rdzv-backend, --rdzv-conf",
+		"--rdzv-conf join_timeout=1h train.py":         "whole number of seconds",
+		"--shutdown-timeout -1 train.py":               `stop_grace = "-1s"`,
+		"PET_MAX_RESTARTS=many train.py":               `PET_MAX_RESTARTS="many"`,
+		"PADDLE_SERVER_NUM=2 fleet.py":                 "PADDLE_SERVER_NUM: parameter servers need a jobspec",
 		"--nproc-per-node 3 --gpus 0,1 train.py":       "more than the 2 devices",
 		"--gpus 0 --gpus-per-node 2 train.py":          "another flag",
 		"--gpus-per-node -1 train.py":                  `--gpus-per-node "-1"`,

@@ -3,8 +3,6 @@ package launch
 import (
 	"context"
 	"fmt"
-	"slices"
-	"strings"
 	"time"
 
 	nomad "github.com/hashicorp/nomad/api"
@@ -50,29 +48,4 @@ func (j *Job) Submit(ctx context.Context, cluster *remote.Cluster) error {
 		_, _, err = cluster.Nomad.Jobs().RegisterOpts(&job, options, remote.Write(ctx, j.Namespace))
 	}
 	return remote.NomadError(err, j.Namespace, "submit-job")
-}
-
-// HasDevice reports whether a ready node of a pool has a device that a jobspec could ask for by name.
-func HasDevice(ctx context.Context, cluster *remote.Cluster, pool, name string) (bool, error) {
-	ctx, cancel := context.WithTimeout(ctx, remote.RequestTime)
-	defer cancel()
-	query := remote.Query(ctx, cluster.Namespace)
-	query.Params = map[string]string{"resources": "true"}
-	nodes, _, err := cluster.Nomad.Nodes().List(query)
-	for _, node := range nodes {
-		if node.Status != nomad.NodeStatusReady || node.NodeResources == nil || !inPool(node, pool) {
-			continue
-		}
-		for _, device := range node.NodeResources.Devices {
-			names := []string{device.Type, device.Vendor + "/" + device.Type, strings.Join([]string{device.Vendor, device.Type, device.Name}, "/")}
-			if slices.Contains(names, name) {
-				return true, nil
-			}
-		}
-	}
-	return false, remote.NomadRuleError(err, `node { policy = "read" }`)
-}
-
-func inPool(node *nomad.NodeListStub, pool string) bool {
-	return pool == nomad.NodePoolAll || node.NodePool == pool || (pool == "" && node.NodePool == nomad.NodePoolDefault)
 }

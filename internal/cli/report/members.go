@@ -28,6 +28,7 @@ func members(keys *rendezvous.Snapshot, run *rendezvous.Run) []Member {
 		}
 		if entry.Member != nil {
 			member.Devices = append(member.Devices, entry.Devices...)
+			member.Preload = preload(entry)
 		}
 		for range seat.Workers {
 			member.Ranks, rank = append(member.Ranks, rank), rank+1
@@ -38,7 +39,7 @@ func members(keys *rendezvous.Snapshot, run *rendezvous.Run) []Member {
 		if entry.Held {
 			list = append(list, Member{
 				Ranks: []int{}, State: unseatedState(run, entry), Role: entry.Role, Node: entry.Node, Alloc: entry.Alloc,
-				Address: entry.Address, DeviceType: entry.DeviceType, Devices: append([]string{}, entry.Devices...),
+				Address: entry.Address, DeviceType: entry.DeviceType, Devices: append([]string{}, entry.Devices...), Preload: preload(entry),
 			})
 		}
 	}
@@ -46,6 +47,13 @@ func members(keys *rendezvous.Snapshot, run *rendezvous.Run) []Member {
 		return cmp.Or(cmp.Compare(a.Role, b.Role), cmp.Compare(a.Node, b.Node), cmp.Compare(a.Alloc, b.Alloc), cmp.Compare(a.State, b.State))
 	})
 	return list
+}
+
+func preload(entry rendezvous.Entry) *Preload {
+	if entry.Preload == (rendezvous.Preload{}) {
+		return nil
+	}
+	return &Preload{Started: string(entry.Preload.Started), Next: string(entry.Preload.Next), Reason: entry.Preload.Reason}
 }
 
 func seatedState(run *rendezvous.Run, seat rendezvous.Seat, entry rendezvous.Entry, anyAlive bool) MemberState {
@@ -63,7 +71,7 @@ func seatedState(run *rendezvous.Run, seat rendezvous.Seat, entry rendezvous.Ent
 		return MemberGone
 	case entry.Leaving, !running && entry.Running, running && started && entry.Failure != nil:
 		return MemberStopping
-	case !running:
+	case !running, started && entry.Awaiting != "":
 		return MemberWaiting
 	case !started:
 		return MemberStarting

@@ -105,6 +105,17 @@ type Member struct {
 	// Devices are ids, of the one DeviceType.
 	DeviceType string   `json:"device_type"`
 	Devices    []string `json:"devices"`
+	// Preload is nil for a member without it.
+	Preload *Preload `json:"preload,omitempty"`
+}
+
+// Preload is how warm a member is: "warm", "partly warm", "warming" or "cold".
+type Preload struct {
+	// Started is how its latest workers began, and empty before the first. Next is how they would now.
+	Started string `json:"started"`
+	Next    string `json:"next"`
+	// Reason says why either is partly warm or cold.
+	Reason string `json:"reason"`
 }
 
 // Generation is one of the latest generations.

@@ -35,12 +35,24 @@ func state(facts *remote.Facts, run *rendezvous.Run) (State, string) {
 		return Waiting, "the job was stopped, and its members are leaving"
 	case run == nil:
 		return Waiting, withNomad("the run to begin", facts)
+	case run.Phase == rendezvous.Running && awaitedServer(facts.Keys, run) != "":
+		return Waiting, "the server at " + awaitedServer(facts.Keys, run) + " to listen"
 	case run.Phase == rendezvous.Running && run.Waiting == "":
 		return Training, facts.Blocked
 	case run.Phase == rendezvous.Running:
 		return Training, withNomad(run.Waiting, facts)
 	}
 	return Waiting, withNomad(cmp.Or(run.Waiting, "the next generation"), facts)
+}
+
+// awaitedServer is an address for which workers of the running generation are held, or empty.
+func awaitedServer(keys *rendezvous.Snapshot, run *rendezvous.Run) string {
+	for _, entry := range keys.Members {
+		if entry.Held && entry.Run == run.ID && entry.Started == run.Generation.Number && entry.Awaiting != "" {
+			return entry.Awaiting
+		}
+	}
+	return ""
 }
 
 // withNomad adds what keeps allocations from arriving, unless the coordinator has said it.
