@@ -98,6 +98,7 @@ func confine(spec *agent.Spec, s *settings, task *pb.TaskConfig, id string) erro
 func profile(id string, spec *agent.Spec, task *pb.TaskConfig) rendezvous.Profile {
 	policy := spec.Task.Config.Policy
 	policy.FreeExitCodes, policy.Tolerance, policy.SortByAddress = spec.Traits.FreeExitCodes, spec.Traits.Tolerance, spec.Traits.SortByAddress
+	policy.RolesAsWritten = spec.Traits.RolesAsWritten
 	return rendezvous.Profile{
 		ID: id, Alloc: task.GetAllocId(), Group: task.GetTaskGroupName(), Task: task.GetName(), Node: task.GetNodeName(),
 		Role: spec.Task.Config.Role, Address: spec.Task.Address, Workers: spec.Task.Workers,

@@ -72,6 +72,9 @@ func inspectDIEngine(t Task) (Traits, error) {
 		if i := indexOfFlag(t.Config.Args, own.flag); i >= 0 {
 			return Traits{}, argError(i, t.Config.Args[i], fmt.Errorf("leave it out: %s", own.instead))
 		}
+		if indexOfFlag(ditaskArguments(t), own.flag) >= 0 {
+			return Traits{}, fmt.Errorf("args: leave %s out of the shell's command: %s", own.flag, own.instead)
+		}
 	}
 	if s.tasks != nil {
 		// Better to say so now than when the job is scaled up.
@@ -83,7 +86,7 @@ func inspectDIEngine(t Task) (Traits, error) {
 		}
 	}
 	// Peers learn a member's parallel_workers from its number of ports.
-	return Traits{Ports: t.Workers * s.processes}, nil
+	return Traits{Ports: t.Workers * s.processes, RolesAsWritten: true}, nil
 }
 
 func indexOfFlag(args []string, flag string) int {
@@ -212,12 +215,17 @@ func assignDIEngine(w *world, launches []Launch) error {
 		l.Env["DI_RANK"] = strconv.Itoa(l.Rank)
 		var peers []string
 		// As in DI-engine, the user's --attach-to wins over the spec and the topology.
-		if s.queue == "nng" && indexOfFlag(w.task.Config.Args, "--attach-to") < 0 {
+		if s.queue == "nng" && indexOfFlag(ditaskArguments(w.task), "--attach-to") < 0 {
 			if peers, err = network.peers(l.Rank, s.topology); err != nil {
 				return err
 			}
 		}
-		l.Argv = append(l.Argv, ditaskFlags(s, network.nodes[l.Rank], peers)...)
+		if !isDitask(l.Argv[0]) && len(network.nodes) > 1 {
+			l.CheckProcess = checkDitask
+		}
+		if l.Argv, err = withDitaskFlags(l.Argv, ditaskFlags(s, network.nodes[l.Rank], peers)); err != nil {
+			return err
+		}
 	}
 	return nil
 }

@@ -105,3 +105,29 @@ func FuzzPlatformSpec(f *testing.F) {
 		}
 	})
 }
+
+func TestDIEngineFlagsReachDitaskInAShellLine(t *testing.T) {
+	const flags = "'--mq-type=nng' '--topology=alone' '--parallel-workers=1' '--node-ids=1' '--address=10.0.0.2' '--ports=200'"
+	bare := strings.ReplaceAll(flags, "'", "")
+	inBash := func(line string) []Task {
+		return ditasks(2, jobspec.DIEngine{}, withArgs("-ec", line), func(t *Task) { t.Config.Command = "/bin/bash" })
+	}
+	for line, want := range map[string]string{
+		"ditask --main rl.main":                           "ditask --main rl.main " + flags,
+		"echo ditask; exec /env/bin/ditask -m x >log # c": "echo ditask; exec /env/bin/ditask -m x " + flags + " >log # c",
+		"cd rl && conda run ditask 2>&1 | tee log\n":      "cd rl && conda run ditask " + flags + " 2>&1 | tee log\n",
+		`ditask --main rl.main "$@"`:                      `ditask --main rl.main "$@" /bin/bash ` + bare,
+		"ditask --node-ids $RANK":                         "ditask --node-ids $RANK /bin/bash " + bare,
+	} {
+		wantFlags(t, mustLaunch(t, inBash(line)...)[1], "-ec "+want)
+	}
+	wantRefusals(t, map[string][]Task{"use di_engine.topology": inBash("ditask --topology mesh")})
+
+	check := mustLaunch(t, inBash("./run.sh")...)[0].CheckProcess
+	if done, err := check([]string{"/env/bin/python3", "/env/bin/ditask", "--main", "x"}); !done || err == nil {
+		t.Errorf("a ditask without its flags passes: %v, %v", done, err)
+	}
+	if done, err := check([]string{"/env/bin/python3", "/env/bin/ditask", "--node-ids=0"}); !done || err != nil {
+		t.Errorf("a ditask with its flags gives %v, %v", done, err)
+	}
+}

@@ -36,6 +36,8 @@ type Traits struct {
 	// Auxiliary marks a server, which is stopped when the other roles have finished.
 	Auxiliary     bool
 	SortByAddress bool
+	// RolesAsWritten gives no role a lead by its name.
+	RolesAsWritten bool
 	// Static means that the generation comes from Static, not from Consul.
 	Static        bool
 	FreeExitCodes []int
@@ -54,13 +56,15 @@ type Launch struct {
 	Rank    int
 	// WaitFor holds each host:port that must be listening before the start.
 	WaitFor []string
-	// WaitInstead gives, for some entries of WaitFor, another host:port that will do as well.
-	WaitInstead map[string]string
+	// WaitInstead is a host:port that will do in place of all of them, or empty.
+	WaitInstead string
 	// Store is a host:port that rank 0 will probably open for the other ranks, or empty.
 	// One that dials it too early sleeps before it tries again.
 	Store string
 	// ErrorFile is where the worker may describe its exception, or empty.
 	ErrorFile string
+	// CheckProcess, if set, is to be shown the command lines of the worker's processes until it is done.
+	CheckProcess func(argv []string) (done bool, err error) `json:"-"`
 }
 
 // contract is what one framework expects of its launcher.

@@ -99,7 +99,6 @@ func assignParameterServer(w *world, launches []Launch) error {
 		env["POD_IP"] = w.seat().Address
 		env.setInt(port, "PADDLE_PORT")
 		env["PADDLE_PSERVERS_IP_PORT_LIST"] = serverList
-		// With Gloo on, server 0 opens its port only after the trainers have started and met.
 		env.setDefault("PADDLE_WITH_GLOO", "0")
 		env.setDefault("PADDLE_GLOO_RENDEZVOUS", "3")
 		env.setDefault("PADDLE_GLOO_FS_PATH", w.path("gloo"))
@@ -118,10 +117,8 @@ func assignParameterServer(w *world, launches []Launch) error {
 		}
 		env["TRAINING_ROLE"], env["PADDLE_ROLE"] = role, role
 		if stage > 0 {
-			l.WaitFor = serverEndpoints
-			if env["PADDLE_WITH_GLOO"] != "0" {
-				l.WaitInstead = map[string]string{serverEndpoints[0]: servers.master()}
-			}
+			// With Gloo, which a script may turn on by itself, servers listen only after they have met the trainers.
+			l.WaitFor, l.WaitInstead = serverEndpoints, servers.master()
 		}
 		stages.describe(env, stage, w.seat())
 	}

@@ -22,7 +22,7 @@ type Failure struct {
 	OutOfMem   bool   `json:"out_of_memory,omitempty"`
 	Hung       bool   `json:"hung,omitempty"`
 	NotStarted bool   `json:"not_started,omitempty"`
-	// StartOver is set when the worker found that it should have started cold. That is nobody's fault.
+	// StartOver is set when the worker must be started in another way, such as cold. That is nobody's fault.
 	StartOver bool `json:"start_over,omitempty"`
 
 	// Summary is one line: the exception, the last line of output, or where a hung worker stands.

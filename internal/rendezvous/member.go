@@ -102,6 +102,8 @@ type Policy struct {
 	Tolerance      Tolerance `json:"tolerance,omitempty"`
 	// SortByAddress orders members by IP address instead of keeping survivors in place.
 	SortByAddress bool `json:"sort_by_address,omitempty"`
+	// RolesAsWritten ranks all roles in the jobspec's order, and keeps node rank 0 in the first.
+	RolesAsWritten bool `json:"roles_as_written,omitempty"`
 }
 
 // Tolerance is what a run survives.

@@ -39,9 +39,12 @@ func (c *council) order(chosen []*peer) []*peer {
 	}
 	ordered := append(slices.DeleteFunc(slots, func(p *peer) bool { return p == nil }), newcomers...)
 	// Rank 0 usually hands its state to the others, so it should be a member that has some.
-	if i := slices.IndexFunc(ordered, c.survivor); i > 0 {
-		ordered[0], ordered[i] = ordered[i], ordered[0]
+	mayLead := func(p *peer) bool { return !c.policy.RolesAsWritten || p.Role == chosen[0].Role }
+	lead := slices.IndexFunc(ordered, func(p *peer) bool { return mayLead(p) && c.survivor(p) })
+	if lead < 0 {
+		lead = slices.IndexFunc(ordered, mayLead)
 	}
+	ordered[0], ordered[lead] = ordered[lead], ordered[0]
 	return ordered
 }
 

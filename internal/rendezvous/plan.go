@@ -105,7 +105,10 @@ func (c *council) byClaim(a, b *peer) int {
 	if c.survivor(a) {
 		return cmp.Compare(a.nodeRank, b.nodeRank)
 	}
-	return cmp.Or(cmp.Compare(a.Group, b.Group), cmp.Compare(a.AllocIndex, b.AllocIndex), cmp.Compare(a.Task, b.Task), cmp.Compare(a.id, b.id))
+	written := func(p *peer) int {
+		return slices.IndexFunc(c.next.Slots, func(slot Slot) bool { return slot.Group == p.Group })
+	}
+	return cmp.Or(cmp.Compare(written(a), written(b)), cmp.Compare(a.Group, b.Group), cmp.Compare(a.AllocIndex, b.AllocIndex), cmp.Compare(a.Task, b.Task), cmp.Compare(a.id, b.id))
 }
 
 func falseFirst(a, b bool) int {

@@ -7,36 +7,35 @@ import (
 	"strings"
 )
 
-// MainNPKey is the np key of a run's first role. The others are MainNPKey + "-" + role.
+// MainNPKey is the np key of a run's main role. The others are MainNPKey + "-" + role.
 const MainNPKey = "np"
 
 // mainRoles come first, in this order, since frameworks expect them to lead.
 var mainRoles = []string{"chief", "trainer", "worker"}
 
-func compareRoles(a, b string) int {
-	precedence := func(role string) int {
-		if i := slices.Index(mainRoles, role); i >= 0 {
-			return i
-		}
-		return len(mainRoles)
+func precedence(role string) int {
+	if i := slices.Index(mainRoles, role); i >= 0 {
+		return i
 	}
-	return cmp.Or(cmp.Compare(precedence(a), precedence(b)), cmp.Compare(a, b))
+	return len(mainRoles)
 }
 
 // updateRoles works out each role's np from the jobspec, the groups' counts and the np keys.
 func (c *council) updateRoles() error {
 	c.updateSlots()
 	counts := map[string]int{}
+	var names []string
 	for _, slot := range c.next.Slots {
 		if slot.Role != "" && slot.Count > 0 {
+			if counts[slot.Role] == 0 {
+				names = append(names, slot.Role)
+			}
 			counts[slot.Role] += slot.Count
 		}
 	}
-	names := make([]string, 0, len(counts))
-	for name := range counts {
-		names = append(names, name)
+	if !c.policy.RolesAsWritten {
+		slices.SortStableFunc(names, func(a, b string) int { return cmp.Compare(precedence(a), precedence(b)) })
 	}
-	slices.SortFunc(names, compareRoles)
 
 	var roles []Role
 	for _, name := range names {
@@ -56,7 +55,10 @@ func (c *council) updateRoles() error {
 }
 
 // scalableRole is the role that the plain np key speaks for. There is only ever one chief.
-func scalableRole(sorted []string) string {
+func scalableRole(names []string) string {
+	sorted := slices.SortedFunc(slices.Values(names), func(a, b string) int {
+		return cmp.Or(cmp.Compare(precedence(a), precedence(b)), cmp.Compare(a, b))
+	})
 	if len(sorted) > 1 && sorted[0] == "chief" {
 		return sorted[1]
 	}

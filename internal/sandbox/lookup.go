@@ -30,6 +30,9 @@ func (s *Sandbox) resolve(c Command) (path, dir string, err error) {
 		if path, err = findProgram(c.Argv[0], dir, searchPath(c.Env)); err != nil {
 			return fmt.Errorf("command %q: %w for user %q", c.Argv[0], err, s.spec.User.Name)
 		}
+		if err := checkScript(path); err != nil {
+			return fmt.Errorf("command %q: %w", c.Argv[0], err)
+		}
 		return nil
 	})
 	return path, dir, err

@@ -59,7 +59,7 @@ func (w *World) checkFirstGeneration(run *rendezvous.Run) {
 }
 
 func (w *World) checkOrder(last *gang, next *rendezvous.Generation) {
-	if w.truth.agents[next.Seats[0].Member].self.Policy.SortByAddress {
+	if policy := w.truth.agents[next.Seats[0].Member].self.Policy; policy.SortByAddress || policy.RolesAsWritten {
 		return
 	}
 	old := last.generation

@@ -220,7 +220,9 @@ func (p *parser) set(group *Group, setting string) {
 		"join_timeout": &policy.JoinTimeout, "settle": &policy.Settle, "stop_grace": &policy.StopGrace,
 		"restart_refill": &policy.RefillAfter, "ban_for": &policy.BanFor,
 	}
-	switches := map[string]*bool{"server": &group.Auxiliary, "pinned": &group.Pinned, "sort_by_address": &policy.SortByAddress}
+	switches := map[string]*bool{
+		"server": &group.Auxiliary, "pinned": &group.Pinned, "sort_by_address": &policy.SortByAddress, "as_written": &policy.RolesAsWritten,
+	}
 	codes := map[string]*[]int{"fatal_exit_codes": &policy.FatalExitCodes, "free_exit_codes": &policy.FreeExitCodes}
 	switch {
 	case numbers[key] != nil:

@@ -63,6 +63,9 @@ func (w *worker) spawn() (pipes *output.Pipes, err error) {
 		}
 	}
 	w.process, pipes, err = output.Start(p.config.Sandbox, sandbox.Command{Argv: w.launch.Argv, Dir: p.config.WorkDir}, w.launch.Env)
+	if err == nil && w.launch.CheckProcess != nil {
+		go w.checkWrapped()
+	}
 	return pipes, err
 }
 

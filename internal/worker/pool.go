@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"os"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -47,6 +48,8 @@ type Pool struct {
 	warm    *warm.Set // nil without preload
 	// ports belongs to the running crew while there is one.
 	ports *ports.Reserver
+	// serversAreSlow is set once a worker has failed for being started ahead of its servers.
+	serversAreSlow atomic.Bool
 
 	mu    sync.Mutex
 	state rendezvous.Workers

@@ -116,11 +116,19 @@ func TestAwaitPeers(t *testing.T) {
 	await := func(launch framework.Launch) error {
 		return (&worker{crew: newCrew(r.Pool, rendezvous.Generation{}, 0), launch: launch}).awaitPeers()
 	}
+	must(t, await(framework.Launch{WaitFor: []string{open, shut}}))
+	r.awaitEvent("starts although nothing listens on " + shut)
+	early := func(server string) bool {
+		return (&worker{crew: newCrew(r.Pool, rendezvous.Generation{}, 0), aheadOf: server}).startedTooEarly()
+	}
+	if early(open) || !early(shut) {
+		t.Error("want a new start only for a worker whose server is still not listening")
+	}
 	if err := await(framework.Launch{WaitFor: []string{open, shut}}); err == nil || !strings.Contains(err.Error(), shut) {
 		t.Errorf("error = %v", err)
 	}
 	r.config.Task.Config.StartTimeout = patience
-	must(t, await(framework.Launch{WaitFor: []string{open, shut}, WaitInstead: map[string]string{shut: open}}))
+	must(t, await(framework.Launch{WaitFor: []string{open, shut}, WaitInstead: open}))
 }
 
 func TestPlantedFilesAreHarmless(t *testing.T) {

@@ -29,6 +29,8 @@ type worker struct {
 	crew      *crew
 	localRank int
 	launch    framework.Launch
+	// aheadOf is a server that was not listening when the worker started.
+	aheadOf string
 
 	process    *sandbox.Process
 	relay      *output.Relay
@@ -96,11 +98,9 @@ func (w *worker) endedByItself() (succeeded bool) {
 	if exit.Code == 0 {
 		return true
 	}
-	if warm := w.crew.pool.warm; warm != nil {
-		if why := warm.StartOver(w.localRank); why != "" {
-			w.blame(&rendezvous.Failure{StartOver: true, ExitCode: exit.Code, Summary: cause.Summary(why), At: now})
-			return false
-		}
+	if why := w.reasonToStartOver(); why != "" {
+		w.blame(&rendezvous.Failure{StartOver: true, ExitCode: exit.Code, Summary: cause.Summary(why), At: now})
+		return false
 	}
 	w.relay.CatchUp()
 	evidence := w.transcript.Explain(endingOf(exit), now)
@@ -108,9 +108,23 @@ func (w *worker) endedByItself() (succeeded bool) {
 		recorded.At = evidence.At
 		evidence = recorded
 	}
+	if damage := w.damagedScript(); damage != "" {
+		evidence.Summary = cause.Summary(damage + ". It failed with: " + evidence.Summary)
+	}
 	evidence.At = cmp.Or(evidence.At, now)
 	w.blame(newFailure(exit, evidence))
 	return false
+}
+
+// reasonToStartOver is empty unless the way in which the worker was started has made it fail.
+func (w *worker) reasonToStartOver() string {
+	if w.startedTooEarly() {
+		return "it failed before the server at " + w.aheadOf + " listened, and will now wait for that"
+	}
+	if warm := w.crew.pool.warm; warm != nil {
+		return warm.StartOver(w.localRank)
+	}
+	return ""
 }
 
 // letDie waits for a worker that has just raised. Python closes its sockets well before it exits,

@@ -1,10 +1,10 @@
 package proc
 
 import (
-	"bytes"
 	"os"
 	"regexp"
 	"slices"
+	"strings"
 	"syscall"
 )
 
@@ -51,13 +51,9 @@ func Audience(root int, sig syscall.Signal) (listeners, wrappers []int) {
 
 // isHelper knows a script's data loaders. A parent with no handler may have started the trainers in the same way.
 func isHelper(child, parent int, parentHandles bool) bool {
-	line := commandLine(child)
-	return bytes.Equal(line, commandLine(parent)) || parentHandles && bytes.Contains(line, []byte("\x00from multiprocessing."))
-}
-
-func commandLine(pid int) []byte {
-	line, _ := os.ReadFile(path(pid, "cmdline"))
-	return line
+	argv := Arguments(child)
+	spawned := slices.ContainsFunc(argv, func(arg string) bool { return strings.HasPrefix(arg, "from multiprocessing.") })
+	return slices.Equal(argv, Arguments(parent)) || parentHandles && spawned
 }
 
 // HasFramework says whether a process has loaded a training framework.

@@ -68,6 +68,12 @@ func Pythons(pid int) []int {
 	return pythons
 }
 
+// Arguments returns the command line of a process.
+func Arguments(pid int) []string {
+	line, _ := os.ReadFile(path(pid, "cmdline"))
+	return strings.Split(strings.TrimSuffix(string(line), "\x00"), "\x00")
+}
+
 func program(pid int) string {
 	file, _ := os.Readlink(path(pid, "exe"))
 	return filepath.Base(strings.TrimSuffix(file, " (deleted)"))

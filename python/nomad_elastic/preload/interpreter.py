@@ -91,7 +91,8 @@ class Interpreter:
                 gc.collect()
                 collected = len(sys.modules)
                 importer.copies = importer.environment.kept_copies()
-            self.channel.send(ready={"loaded": bool(importer.steps), "left": schedule.left, "learned": self.learned_so_far})
+            progress = {"loaded": bool(importer.steps), "left": schedule.left, "learned": self.learned_so_far}
+            self.channel.send(ready=progress)
             name = rename_process(b"elastic-warm")
             self.take_message()
             rename_process(name)
