@@ -43,6 +43,7 @@ test: ## Get what is missing and run every test
 
 python-envs:
 	scripts/python-env all
+	scripts/fetch-model
 
 test-unit: build ## Run the tests outside e2e/
 	$(GO) test -trimpath $(RACE) $(TESTFLAGS) $$($(GO) list -e ./... | grep -vE '/($(NOT_UNIT))$$')
@@ -59,7 +60,8 @@ lint-go: $(GOLANGCI_LINT)/bin/golangci-lint
 lint-python: $(PYTHON_LINT)/bin/ruff
 	$< check .
 	$< format --check .
-	@set -e; files=$$($< check --show-files . | grep -vE '/(e2e|testdata)/|\.toml$$'); \
+	cd python && $(PYTHON_LINT)/bin/mypy --config-file ../mypy.ini --cache-dir ../.mypy_cache .
+	@set -e; files=$$($< check --show-files . | grep -vE '/(e2e|testdata)/|^$(CURDIR)/python/|\.toml$$'); \
 	for dir in $$(dirname $$files | sort -u); do \
 		echo "mypy $${dir#$(CURDIR)/}"; $(PYTHON_LINT)/bin/mypy $$(echo "$$files" | grep "^$$dir/[^/]*$$"); \
 	done

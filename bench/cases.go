@@ -13,6 +13,9 @@ const (
 	paddleCold      = "paddle/elastic"
 	paddleLaunch    = "paddle/launch-tuned"
 	paddleFloor     = "paddle/floor"
+	trainerWarm     = "trainer/elastic-preload"
+	trainerCold     = "trainer/elastic"
+	trainerTorchrun = "trainer/torchrun-tuned"
 	trainingSpeed   = "speed"
 )
 
@@ -24,8 +27,8 @@ type benchCase struct {
 }
 
 func allCases() []benchCase {
-	recovery := func(name, framework string, peer bool, open func(*trial) (launcher, error)) benchCase {
-		return benchCase{name, peer, func(ctx context.Context, b *bench) error { return runTrials(ctx, b, name, framework, open) }}
+	recovery := func(name, environment string, peer bool, open func(*trial) (launcher, error)) benchCase {
+		return benchCase{name, peer, func(ctx context.Context, b *bench) error { return runTrials(ctx, b, name, environment, open) }}
 	}
 	return []benchCase{
 		recovery(torchWarm, "torch", false, openElastic(true)),
@@ -37,6 +40,9 @@ func allCases() []benchCase {
 		recovery(paddleLaunch, "paddle", true, openPaddleLaunch),
 		recovery(paddleCold, "paddle", false, openElastic(false)),
 		recovery(paddleFloor, "paddle", false, openFloor),
+		recovery(trainerWarm, huggingFace, false, openElastic(true)),
+		recovery(trainerTorchrun, huggingFace, true, openTorchrun(true)),
+		recovery(trainerCold, huggingFace, false, openElastic(false)),
 		{name: trainingSpeed, run: measureSpeed},
 	}
 }

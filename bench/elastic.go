@@ -22,18 +22,18 @@ type elastic struct {
 
 func openElastic(preload bool) func(*trial) (launcher, error) {
 	return func(t *trial) (launcher, error) {
-		e := newElastic(t, t.trainingScript())
+		e := newElastic(t, t.args...)
 		e.task().Config["np"] = fmt.Sprintf("%d:%d", fullSize-1, fullSize)
 		if e.preload = preload; preload {
-			e.task().Config["preload"] = []string{t.framework}
+			e.task().Config["preload"] = []string{t.workload.preload}
 		}
 		return e, nil
 	}
 }
 
-func newElastic(t *trial, script string) *elastic {
-	task := nomad.NewTask("train", "elastic").Require(&nomad.Resources{MemoryMB: new(2048)})
-	task.Config = map[string]any{"command": t.python(t.framework), "args": []string{script}, "framework": t.framework}
+func newElastic(t *trial, args ...string) *elastic {
+	task := nomad.NewTask("train", "elastic").Require(&nomad.Resources{MemoryMB: new(2560)})
+	task.Config = map[string]any{"command": t.python(t.environment), "args": args, "framework": t.framework}
 	task.Env = t.env()
 	group := nomad.NewTaskGroup("workers", 0).AddTask(task)
 	// A killed member stays away, as it does under the other launchers.

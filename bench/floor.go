@@ -36,7 +36,7 @@ func openFloor(t *trial) (launcher, error) { return &floor{trial: t}, nil }
 
 func (f *floor) refill() error {
 	for len(f.waiting) < fullSize {
-		s := &standby{Cmd: exec.Command(f.python(f.framework), f.script("standby"), f.framework, f.trainingScript())}
+		s := &standby{Cmd: exec.Command(f.python(f.framework), f.script("standby"), f.framework, f.args[0])}
 		s.Env = append(output.Environ(f.env()), "PATH="+os.Getenv("PATH"), "HOME="+f.dir)
 		stdout, err := s.StdoutPipe()
 		if err != nil {
@@ -120,7 +120,7 @@ func (f *floor) start(members int) error {
 	if err := f.refill(); err != nil {
 		return err
 	}
-	if err := until(f.ctx, recoveryTimeout, "imports", f.ready); err != nil {
+	if err := until(f.ctx, f.timeout, "imports", f.ready); err != nil {
 		return err
 	}
 	return f.replace(members)

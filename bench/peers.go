@@ -62,7 +62,7 @@ func openTorchrun(tuned bool) func(*trial) (launcher, error) {
 			// On one machine, every member would take itself for the host of the store.
 			conf := fmt.Sprintf("--rdzv-conf=is_host=%t", member == 0)
 			argv := []string{
-				t.python("torch"), "-m", "torch.distributed.run", fmt.Sprintf("--nnodes=%d:%d", fullSize-1, fullSize),
+				t.python(t.environment), "-m", "torch.distributed.run", fmt.Sprintf("--nnodes=%d:%d", fullSize-1, fullSize),
 				"--max-restarts=100", "--rdzv-backend=c10d", fmt.Sprint("--rdzv-endpoint=127.0.0.1:", port), "--rdzv-id=" + t.id,
 				"--local-addr=127.0.0.1",
 			}
@@ -71,7 +71,7 @@ func openTorchrun(tuned bool) func(*trial) (launcher, error) {
 				conf += ",last_call_timeout=1,keep_alive_interval=1,keep_alive_max_attempt=3"
 				argv = append(argv, "--monitor-interval=0.01")
 			}
-			return append(argv, conf, t.trainingScript())
+			return append(append(argv, conf), t.args...)
 		}
 		// Otherwise the store outlives a restart, and gloo dials the addresses of the dead workers.
 		p.extra["TORCH_DISABLE_SHARE_RDZV_TCP_STORE"] = "1"
@@ -95,7 +95,7 @@ func openPaddleLaunch(t *trial) (launcher, error) {
 			"--elastic_level=1", "--max_restart=100", "--enable_gpu_log=false", "--log_dir=" + filepath.Join(t.dir, fmt.Sprint("log.", member)),
 			// A failure deletes all heartbeats, which take up to 5 s to come back. Any less, and the job gives up.
 			"--elastic_timeout=6",
-			t.trainingScript(),
+			t.args[0],
 		}
 	}
 	return p, nil

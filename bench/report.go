@@ -32,6 +32,9 @@ const (
 // These follow a case's name, for the further rows that it gives.
 const (
 	withStop    = ", with killing the old workers"
+	inLauncher  = ": launcher"
+	inImports   = ": imports"
+	inSetUp     = ": set-up and first step"
 	unfinished  = ", unfinished"
 	interpreter = ", a warm interpreter"
 )
@@ -75,10 +78,10 @@ func (r results) add(name string, f figure, value float64) {
 func (r results) print(w io.Writer, cases []benchCase, took time.Duration) {
 	var names []string
 	for _, c := range cases {
-		names = append(names, c.name, c.name+withStop, c.name+interpreter)
+		names = append(names, c.name, c.name+withStop, c.name+interpreter, c.name+inLauncher, c.name+inImports, c.name+inSetUp)
 	}
 	text := fmt.Sprintf("%d cores of %s; measured in %s. Each cell is the median and the range.\n", runtime.NumCPU(), processor(), took.Round(time.Second))
-	text += r.table("Seconds to the first all-reduce", names, workerKilled, memberKilled, scaleUp, coldStart)
+	text += r.table("Seconds to the first all-reduce, or for trainer/ to the first optimizer step", names, workerKilled, memberKilled, scaleUp, coldStart)
 	for _, c := range cases {
 		for _, f := range []figure{workerKilled, memberKilled, scaleUp, coldStart} {
 			if count := len(r[c.name+unfinished][f]); count > 0 {

@@ -15,6 +15,9 @@ type world struct {
 	// formed is when the last of its workers finished its first all-reduce.
 	formed   time.Time
 	lastStep time.Time
+	// began is the latest first line among its workers, if they log that. imports is that worker's time in them.
+	began   time.Time
+	imports time.Duration
 }
 
 // stepLog follows the file to which the workers append a line for each all-reduce.
@@ -50,8 +53,8 @@ func (l *stepLog) latest() *world {
 
 func (l *stepLog) record(line string) {
 	var name, size, rank, pid int
-	var nanoseconds int64
-	if _, err := fmt.Sscan(line, &name, &size, &rank, &pid, &nanoseconds); err != nil {
+	var nanoseconds, began, imports int64
+	if fields, _ := fmt.Sscan(line, &name, &size, &rank, &pid, &nanoseconds, &began, &imports); fields < 5 {
 		return
 	}
 	w, at := l.byName[name], time.Unix(0, nanoseconds)
@@ -62,6 +65,9 @@ func (l *stepLog) record(line string) {
 	w.lastStep = at
 	if _, known := w.pids[rank]; !known {
 		w.pids[rank] = pid
+		if first := time.Unix(0, began); began > 0 && first.After(w.began) {
+			w.began, w.imports = first, time.Duration(imports)
+		}
 		if len(w.pids) == w.size {
 			w.formed = at
 			l.whole = append(l.whole, w)

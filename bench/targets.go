@@ -31,6 +31,12 @@ func allTargets() []target {
 	for _, event := range events {
 		targets = append(targets, target{figure: event, of: paddleLaunch, over: paddleWarm, bound: 10})
 	}
+	for _, event := range events {
+		targets = append(targets,
+			target{figure: event, of: trainerTorchrun, over: trainerWarm, bound: 3},
+			target{figure: event, of: trainerCold + inImports, over: trainerWarm + inImports, bound: 10},
+		)
+	}
 	return append(targets,
 		target{figure: resident, of: torchrunTuned, over: torchCold, bound: 10},
 		// Less than top can show.

@@ -15,10 +15,7 @@ import (
 const (
 	// A job has this many members of one worker each, and may have one fewer. At its maximum
 	// no launcher waits for more, which is the best case for the peers.
-	fullSize        = 3
-	recoveryTimeout = time.Minute
-	// restPeriod is how long a world must have run, with nothing else going on, before an event.
-	restPeriod = time.Second
+	fullSize   = 3
 	idlePeriod = 3 * time.Second
 )
 
@@ -42,19 +39,20 @@ type launcher interface {
 // A trial takes one job through its start, a killed worker, a killed member and a scale-up.
 type trial struct {
 	*bench
-	ctx             context.Context
-	name, framework string
-	id, dir         string
-	steps           *stepLog
-	launcher        launcher
-	timeout         time.Duration
-	killedAt        time.Time
+	ctx               context.Context
+	name, environment string
+	workload
+	id, dir  string
+	steps    *stepLog
+	launcher launcher
+	killedAt time.Time
 }
 
-func newTrial(ctx context.Context, b *bench, name, framework string) (*trial, error) {
+func newTrial(ctx context.Context, b *bench, name, environment string) (*trial, error) {
 	b.trials++
-	t := &trial{bench: b, ctx: ctx, name: name, framework: framework, timeout: recoveryTimeout, id: fmt.Sprint("bench-", b.trials)}
+	t := &trial{bench: b, ctx: ctx, name: name, environment: environment, id: fmt.Sprint("bench-", b.trials)}
 	t.dir = filepath.Join(b.dir, t.id)
+	t.workload = t.chooseWorkload()
 	return t, os.Mkdir(t.dir, 0o755)
 }
 
@@ -64,8 +62,6 @@ func (t *trial) env() map[string]string {
 		"STEP_LOG": filepath.Join(t.dir, "steps"), "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1", "PYTHONUNBUFFERED": "1",
 	}
 }
-
-func (t *trial) trainingScript() string { return t.script("train_" + t.framework) }
 
 type event struct {
 	name          figure
@@ -80,9 +76,9 @@ var events = []event{
 }
 
 // runTrials goes through the events in one job, and starts another for those that follow a failure.
-func runTrials(ctx context.Context, b *bench, name, framework string, open func(*trial) (launcher, error)) (failures error) {
+func runTrials(ctx context.Context, b *bench, name, environment string, open func(*trial) (launcher, error)) (failures error) {
 	for left := events; len(left) > 0 && ctx.Err() == nil; {
-		t, err := newTrial(ctx, b, name, framework)
+		t, err := newTrial(ctx, b, name, environment)
 		if err != nil {
 			return err
 		}
@@ -100,6 +96,7 @@ func (t *trial) run(open func(*trial) (launcher, error), left []event) (tried in
 		return 0, err
 	}
 	defer func() { _ = t.steps.file.Close() }()
+	defer func() { _ = os.RemoveAll(filepath.Join(t.dir, "checkpoints")) }()
 	if t.launcher, err = open(t); err != nil {
 		return 0, err
 	}
@@ -163,6 +160,11 @@ func (t *trial) measure(e event) error {
 		from = f.released
 	}
 	t.note(e.name, next.formed.Sub(from))
+	if !next.began.IsZero() {
+		t.results.add(t.name+inLauncher, e.name, next.began.Sub(from).Seconds())
+		t.results.add(t.name+inImports, e.name, next.imports.Seconds())
+		t.results.add(t.name+inSetUp, e.name, (next.formed.Sub(next.began) - next.imports).Seconds())
+	}
 	return nil
 }
 
@@ -185,7 +187,7 @@ func (t *trial) awaitRest(size int) (w *world, err error) {
 	err = until(t.ctx, t.timeout, "steady training", func() bool {
 		t.launcher.tend()
 		w = t.steps.latest()
-		return w.size == size && time.Since(w.formed) > restPeriod && time.Since(w.lastStep) < 100*time.Millisecond && t.launcher.ready()
+		return w.size == size && time.Since(w.formed) > t.rest && time.Since(w.lastStep) < t.stepGap && t.launcher.ready()
 	})
 	return w, err
 }

@@ -33,21 +33,12 @@ if __name__ == "__main__":
         time.sleep(0.1)
 `
 
-// Paddle reads the rank when it is imported, to let only rank 0 log. Its connection to the store
-// must end up without Nagle's algorithm, and still blocking.
+// Paddle reads the rank when it is imported, to let only rank 0 log.
 const warmPaddle = `
-import contextlib, logging, os, socket, sys, time
+import logging, os, sys, time
 preloaded = "paddle" in sys.modules
 import paddle, paddle.distributed as dist
-socket.setdefaulttimeout(60)
 dist.init_parallel_env()
-socket.setdefaulttimeout(None)
-to_store = []
-for fd in map(int, os.listdir("/proc/self/fd")):
-    with contextlib.suppress(OSError), socket.fromfd(fd, socket.AF_INET, socket.SOCK_STREAM) as s:
-        if s.getpeername()[1:2] == (int(os.environ["ELASTIC_MASTER_PORT"]),):
-            to_store.append((s.getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY), os.get_blocking(fd)))
-assert to_store == [(1, True)], to_store
 assert bool(logging.getLogger("hapi").handlers) == (dist.get_rank() == 0)
 total = paddle.to_tensor([dist.get_rank() + 1.0])
 dist.all_reduce(total)

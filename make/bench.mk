@@ -8,7 +8,8 @@ bench: ## Run every benchmark; it wants an otherwise idle machine
 	@$(MAKE) --no-print-directory bench-scale
 
 bench-recovery: build $(ETCD) ## Compare with torchrun and Paddle's launcher; BENCHFLAGS='-cases ^torch -rounds 5'
-	scripts/python-env torch paddle
+	scripts/python-env torch paddle huggingface
+	scripts/fetch-model
 	CGO_ENABLED=0 $(GO) run -trimpath ./bench -etcd $(ETCD) $(BENCHFLAGS)
 
 $(ETCD_HOME)/bin/etcd:
