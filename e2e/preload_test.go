@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"nomad-driver-elastic/internal/cli/report"
 	"nomad-driver-elastic/internal/devcluster"
 	"nomad-driver-elastic/internal/warm"
 )
@@ -48,6 +49,24 @@ while not os.path.exists(os.environ["SHARED"] + "/done"):
     time.sleep(0.1)
 `
 
+// waitingInterpreters returns the pid of each warm member's, by allocation.
+func (j *job) waitingInterpreters(members []report.Member) map[string]int {
+	j.t.Helper()
+	pids := map[string]int{}
+	for _, m := range members {
+		eventually(j.t, "the next interpreter", func() error {
+			below := devcluster.Descendants(j.agentPid(m.Alloc))
+			i := slices.IndexFunc(below, func(p devcluster.Process) bool { return warm.Waiting(p.Pid) })
+			if i < 0 {
+				return fmt.Errorf("the agent has %v", below)
+			}
+			pids[m.Alloc] = below[i].Pid
+			return nil
+		})
+	}
+	return pids
+}
+
 func TestPreloadedWorkersSurviveAKillAndAScaleUp(t *testing.T) {
 	t.Parallel()
 	for framework, script := range map[string]string{"torch": warmTorch, "paddle": warmPaddle} {
@@ -60,21 +79,7 @@ func TestPreloadedWorkersSurviveAKillAndAScaleUp(t *testing.T) {
 			})
 			seats := j.waitGeneration(0, 2).Seats
 			j.waitLines("workers", 2)
-			var waiting []int
-			eventually(t, "the next interpreters", func() error {
-				waiting = nil
-				for _, seat := range seats {
-					for _, process := range devcluster.Descendants(j.agentPid(seat.Alloc)) {
-						if warm.Waiting(process.Pid) {
-							waiting = append(waiting, process.Pid)
-						}
-					}
-				}
-				if len(waiting) != 2 {
-					return fmt.Errorf("there are %v", waiting)
-				}
-				return nil
-			})
+			waiting := j.waitingInterpreters(j.waitWarm(2))
 			must(t, syscall.Kill(j.workerPids(seats[1])[0], syscall.SIGKILL))
 			recovered := j.waitLines("workers", 4)[2:]
 			for _, pid := range waiting {
