@@ -29,7 +29,7 @@ type trainer struct {
 }
 
 func acceptTrainer(listener *net.TCPListener) (t trainer, err error) {
-	if err = listener.SetDeadline(time.Now().Add(recoveryTimeout)); err != nil {
+	if err = listener.SetDeadline(time.Now().Add(time.Minute)); err != nil {
 		return t, err
 	}
 	if t.Conn, err = listener.Accept(); err == nil {

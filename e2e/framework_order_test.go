@@ -92,7 +92,7 @@ func TestSharedFailureSetsNobodyAside(t *testing.T) {
 	// Rank 0 always fails first, as on a machine with a faster disk.
 	j := sharedCluster(t).run(spec{Count: 3, Interpreter: plainPython(t), Config: "np = \"2\"\nmax_restarts = 4", Script: `
 import os, time
-time.sleep(3 * int(os.environ["RANK"]))
+time.sleep(3 * int(os.environ["ELASTIC_RANK"]))
 import no_such_module`})
 	status := j.waitReport(report.Failed, "ModuleNotFoundError", "max_restarts")
 	for _, g := range status.History {

@@ -89,9 +89,8 @@ class EnvironmentWatch:
         self.handed_out: list[weakref.ref[Unknown]] = []
         self.kind: Any = type(os.environ)
         self.originals = {name: getattr(self.kind, name) for name in ("__getitem__", "__setitem__", "__iter__")}
-        self.kind.__getitem__ = lambda environ, key: self.get(environ, key)
-        self.kind.__setitem__ = lambda environ, key, value: self.put(environ, key, value)
-        self.kind.__iter__ = lambda environ: self.names(environ)
+        for name, method in zip(self.originals, (self.get, self.put, self.names)):
+            setattr(self.kind, name, lambda *args, method=method: method(*args))
 
     def begin(self, unknown: set[str]) -> None:
         """Start a new record of what is read."""

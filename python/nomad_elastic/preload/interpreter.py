@@ -144,6 +144,8 @@ class Interpreter:
         if time.monotonic() - self.launched_at > self.plan["patience"]:
             self.channel.send(exclude=exclude, too_late=True)
             return
+        module, problem = next(iter(problems.items()))
+        print(f"[elastic] The script starts again, cold, as {module} {problem}.", file=sys.stderr)
         for stream in (sys.stdout, sys.stderr):
             with contextlib.suppress(Exception):
                 stream.flush()

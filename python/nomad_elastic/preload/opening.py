@@ -4,8 +4,8 @@ The project's own code is read, never run. The reader follows its imports and it
 functions. It repeats what it can undo, such as setting a variable. After any other set-up, a
 library that the script imports must be left to the script.
 
-A statement is set-up if it assigns to something of another module's, or if it calls a library and
-throws the result away. What this misses is caught when the script runs: see watch.py.
+A statement is set-up if it assigns to something of another module's, or calls one for anything
+but a value. What this misses is caught when the script runs: see watch.py.
 """
 
 from __future__ import annotations
@@ -14,6 +14,7 @@ import ast
 import contextlib
 import importlib
 import os
+import re
 import sys
 import warnings
 
@@ -33,6 +34,8 @@ HARMLESS = tuple(
     "sys.stderr.flush sys.stderr.write sys.stdout.flush sys.stdout.write time.sleep traceback. warnings.warn".split()
 )
 HARMLESS_METHODS = ("debug", "info", "warning", "error", "exception", "critical")
+# A library's classes and getters, and these functions, are called for their result alone.
+MAKES_A_VALUE = re.compile(r"[A-Z]|(get|is|has|from)[_A-Z]|(array|device|device_count|dtype|parse|tensor|version)$")
 # Calls that set something up even where their result is used.
 NEVER_HARMLESS = ("builtins.", "ctypes.", "importlib.reload", "os.nice", "os.umask", "runpy.")
 # Calls whose result belongs to the whole process.
@@ -345,6 +348,8 @@ class Opening:
             self.change("", call, statement, scope)
         elif places.top(origin) in self.libraries:
             self.called_library = True
+            if not is_harmless(origin) and not MAKES_A_VALUE.match(origin.rpartition(".")[2]):
+                self.note_set_up(statement, scope)
 
     def enter(self, function: ast.FunctionDef, home: Scope, place: str, caller: Scope) -> None:
         if home.module != caller.module:

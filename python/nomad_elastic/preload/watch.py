@@ -53,6 +53,9 @@ class Watch:
         self.tap, self.on_mismatch = tap, on_mismatch
         self.launched = launched
         self.set_by_steps = {name for step in self.pending for name in step.after.variables_changed_since(step.before)}
+        for step in self.pending:
+            # A later import may have put another object in a package's place, as transformers does.
+            step.packages = {name: sys.modules.get(name) for name in step.packages}
         self.processors = os.sched_getaffinity(0)
         self.writes = Writes()
         self.checking, self.lock = True, RLock()
