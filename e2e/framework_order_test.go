@@ -16,17 +16,13 @@ func TestFrameworkScriptMayTurnGlooOnByItself(t *testing.T) {
 		t.Run("mode "+mode, func(t *testing.T) {
 			t.Parallel()
 			heavy(t)
-			j := sharedCluster(t).prepareRoles(spec{Framework: "paddle", Interpreter: python, Script: `
-import os, socket, time
-os.environ["PADDLE_WITH_GLOO"] = "` + mode + `"
-from paddle.distributed import fleet
-fleet.init(is_collective=False)
-if fleet.is_server():
-    server = socket.create_server((os.environ["POD_IP"], int(os.environ["PADDLE_PORT"])))
-    time.sleep(600)
-print("trainers:", fleet.util.all_reduce([1], "sum", "worker"))`}, roleGroup{"pserver", 2, nil}, roleGroup{"trainer", 2, nil}).register()
-			j.waitFirstTry(4)
-			j.waitLog("trainers: [2]")
+			j := sharedCluster(t).prepareExample("paddle-ps/job.nomad.hcl", "python="+python)
+			for _, group := range j.Spec.TaskGroups {
+				script := group.Tasks[0].Templates[0].EmbeddedTmpl
+				*script = "import os\nos.environ['PADDLE_WITH_GLOO'] = '" + mode + "'\n" + *script
+			}
+			j.register().waitFirstTry(4)
+			j.waitLog("trainer 1 of 2 learned 2.0 -3.0 0.5 1.0")
 			if events := j.events(); strings.Contains(events, "starts although") {
 				t.Error(events)
 			}
