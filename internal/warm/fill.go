@@ -64,7 +64,9 @@ func (s *Set) fill(localRank, turn int) {
 type tenant struct {
 	*interpreter
 	localRank, turn int
-	launched        bool
+	// importing is when it started, and zero once it has been ready.
+	importing time.Time
+	launched  bool
 }
 
 // attempt follows one interpreter until it has failed, or until the worker that it became has gone.
@@ -74,7 +76,7 @@ func (s *Set) attempt(localRank, turn int) (again bool, err error) {
 		return false, err
 	}
 	defer func() { _ = in.socket.Close() }()
-	t, place := &tenant{interpreter: in, localRank: localRank, turn: turn}, &s.slots[localRank]
+	t, place := &tenant{interpreter: in, localRank: localRank, turn: turn, importing: time.Now()}, &s.slots[localRank]
 	var useful, taken bool
 	s.change(func() {
 		if useful = place.turn == turn && s.ctx.Err() == nil; useful {
@@ -96,7 +98,7 @@ func (s *Set) attempt(localRank, turn int) (again bool, err error) {
 	}
 	if taken {
 		if !t.launched {
-			s.refillSoon(localRank)
+			s.change(func() { s.refillSoon(localRank) })
 		}
 		return false, nil
 	}
@@ -109,6 +111,9 @@ func (s *Set) attempt(localRank, turn int) (again bool, err error) {
 // hear needs s.mu, as do the functions below.
 func (s *Set) hear(t *tenant, r report) {
 	place := &s.slots[t.localRank]
+	if (r.Ready != nil || r.Launched != nil) && !t.importing.IsZero() {
+		s.importTime, t.importing = time.Since(t.importing), time.Time{}
+	}
 	switch {
 	case r.Ready != nil && place.in == t.interpreter && r.Ready.Learned == len(s.plan.Learned):
 		t.expectReportBy(time.Time{})

@@ -19,8 +19,9 @@ import (
 
 const (
 	acceleratorFiles = `/dev/(nvidia\d|kfd|dri/render|davinci\d|xpu\d|cambricon_dev|accel)`
-	// refillDelay keeps the next interpreter's imports from competing with the start of a script.
-	refillDelay = time.Second
+	// The next interpreter's imports would compete with the set-up of a script, which tends to be longer
+	// where the imports are. So they are put off for half the time that they take, within these bounds.
+	minRefillDelay, maxRefillDelay = time.Second, 10 * time.Second
 	// auto, among the modules, stands for all that the script imports.
 	auto = "auto"
 )
@@ -60,6 +61,8 @@ type Set struct {
 	plan        plan
 	slots       []slot
 	told        map[string]bool
+	// importTime is how long the latest interpreter took to get ready.
+	importTime time.Duration
 }
 
 type slotState int
@@ -171,8 +174,10 @@ func (s *Set) fillIfEmpty(localRank int) {
 	}
 }
 
+// refillSoon needs s.mu.
 func (s *Set) refillSoon(localRank int) {
-	time.AfterFunc(refillDelay, func() { s.change(func() { s.fillIfEmpty(localRank) }) })
+	delay := min(max(s.importTime/2, minRefillDelay), maxRefillDelay)
+	time.AfterFunc(delay, func() { s.change(func() { s.fillIfEmpty(localRank) }) })
 }
 
 // change runs under the lock, and wakes those who wait for the set.

@@ -49,12 +49,19 @@ func wantAsCold(t *testing.T, script string, preload ...string) rendezvous.Prelo
 	given["train.py"] = "import os, sys\n" + script + "\nprint('end')\n"
 	job := python(t, "train.py", "typed")
 	job.Preload = preload
+	// These come first, since a rig reaps every child of this process.
+	dir, cold := t.TempDir(), map[int][]byte{2: nil, 5: nil}
+	given.write(t, dir)
+	for rank := range cold {
+		plain := exec.Command(job.Command, job.Args...)
+		plain.Dir, plain.Env = dir, append(os.Environ(), "PYTHONPATH="+dir+"/site-packages", fmt.Sprint("RANK=", rank))
+		var err error
+		cold[rank], err = plain.Output()
+		must(t, err)
+	}
 	r := newRig(t, 1, job, given, func(c *Config) { c.Task.Env["PYTHONPATH"] = c.WorkDir + "/site-packages" })
 	for _, rank := range []int{2, 5} {
-		plain := exec.Command(job.Command, job.Args...)
-		plain.Dir, plain.Env = r.dir, append(os.Environ(), "PYTHONPATH="+r.path("site-packages"), fmt.Sprint("RANK=", rank))
-		want, err := plain.Output()
-		must(t, err)
+		want := cold[rank]
 		r.awaitWarm()
 		r.start(rank)
 		if state := r.awaitEnd(); !state.Succeeded {
@@ -72,7 +79,6 @@ func wantAsCold(t *testing.T, script string, preload ...string) rendezvous.Prelo
 			t.Fatalf("%s\nprints %q warm, and %q cold; events: %s", script, got, want, r.notified())
 		}
 	}
-	r.awaitWarm()
 	state := r.State().Preload
 	if state.Started != rendezvous.Warm {
 		r.awaitEvent("cold")

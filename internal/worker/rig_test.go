@@ -54,13 +54,17 @@ func python(t *testing.T, args ...string) jobspec.Config {
 
 type files map[string]string
 
+func (f files) write(t *testing.T, dir string) {
+	for name, content := range f {
+		must(t, os.MkdirAll(filepath.Dir(filepath.Join(dir, name)), 0o755))
+		must(t, os.WriteFile(filepath.Join(dir, name), []byte(content), 0o755))
+	}
+}
+
 func newRig(t *testing.T, workers int, job jobspec.Config, given files, adjust ...func(*Config)) *rig {
 	t.Helper()
 	r := &rig{t: t, dir: t.TempDir()}
-	for name, content := range given {
-		must(t, os.MkdirAll(filepath.Dir(r.path(name)), 0o755))
-		must(t, os.WriteFile(r.path(name), []byte(content), 0o755))
-	}
+	given.write(t, r.dir)
 	user, err := sandbox.ResolveUser("", "root", true)
 	must(t, err)
 	box, err := sandbox.Open(sandbox.Spec{ID: r.dir, User: user, TaskDir: r.dir})
