@@ -16,16 +16,16 @@ import (
 // elastic is this project's driver, with its default settings.
 type elastic struct {
 	*trial
-	job     *nomad.Job
-	preload bool
+	job  *nomad.Job
+	warm bool
 }
 
 func openElastic(preload bool) func(*trial) (launcher, error) {
 	return func(t *trial) (launcher, error) {
 		e := newElastic(t, t.args...)
 		e.task().Config["np"] = fmt.Sprintf("%d:%d", fullSize-1, fullSize)
-		if e.preload = preload; preload {
-			e.task().Config["preload"] = []string{t.workload.preload}
+		if e.warm = preload; preload {
+			e.task().Config["preload"] = []string{t.preload}
 		}
 		return e, nil
 	}
@@ -73,7 +73,7 @@ func (e *elastic) began() (time.Time, error) {
 
 // ready waits for each member's next interpreter, which renames itself after its imports.
 func (e *elastic) ready() bool {
-	if !e.preload {
+	if !e.warm {
 		return true
 	}
 	for _, worker := range e.steps.latest().pids {

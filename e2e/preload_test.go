@@ -133,3 +133,19 @@ while not os.path.exists(os.environ["SHARED"] + "/done"):
 	j.finish()
 	j.waitComplete(1)
 }
+
+func TestStartingOverColdCostsNoRestart(t *testing.T) {
+	t.Parallel()
+	j := sharedCluster(t).prepare(spec{Count: 2, Interpreter: plainPython(t), Config: "preload = [\"reader\"]\nmax_restarts = 0", Script: `
+import os, socket
+class Setup:
+    def __init__(self):
+        self.peer = socket.socket()
+        os.environ["OPTION"] = "set"
+setup = Setup()
+import reader
+assert reader.SAW == "set"`})
+	must(t, os.WriteFile(filepath.Join(j.Dir, "reader.py"), []byte("import os\nSAW = os.getenv('OPTION')"), 0o644))
+	j.register().waitComplete(2)
+	j.waitEvent("asked for a restart", "reader, which is imported after the script has set OPTION")
+}
