@@ -35,7 +35,10 @@ def __getattr__(name):
     return __import__("importlib").import_module("lazy.part")
 def work():
     import reader
-    return reader.SAW`,
+    return reader.SAW
+def encrypt():
+    import lazy.tls`,
+	"site-packages/lazy/tls.py":  "import _ssl",
 	"site-packages/lazy/part.py": "import os\nSAW = os.environ.get('OPTION')",
 	"settings.py":                "import os\nos.environ['OPTION'] = 'by settings'\ndef apply(to):\n    os.environ['OPTION'] = to",
 	"sub/reader.py":              "SAW = 'the other reader'",
@@ -182,4 +185,15 @@ func TestWorkerThatHasMetItsPeersStartsOverForFree(t *testing.T) {
 		t.Fatalf("failure = %#v", state.Failure)
 	}
 	r.awaitText("stdout", "[rank 1] hidden")
+}
+
+func TestLazyNativeCodeIsLeftOutOnlyForAVariableThatItNames(t *testing.T) {
+	for variable, want := range map[string]rendezvous.Warmth{"OPENSSL_CONF": rendezvous.PartlyWarm, "WANDB_PROJECT": rendezvous.Warm} {
+		t.Run(variable, func(t *testing.T) {
+			script := fmt.Sprintf("import lazy\nos.environ[%q] = str(os.getpid())\nprint(lazy.encrypt())", variable)
+			if state := wantAsCold(t, script, "auto"); state.Started != want {
+				t.Errorf("preload = %+v", state)
+			}
+		})
+	}
 }

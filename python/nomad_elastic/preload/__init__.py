@@ -7,6 +7,7 @@ scope         what that reading knows of the script's names
 evaluate      works out those of the script's expressions that have no effect
 ahead         makes one import ahead of time, and finds the reasons not to
 environment   hides the variables whose values are not known yet
+native        what compiled libraries could read
 surroundings  the state that an import starts from and leaves behind
 watch         checks the running script against what was assumed
 learn         tells the agent what else the running script imports

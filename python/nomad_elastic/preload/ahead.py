@@ -7,14 +7,14 @@ import re
 import sys
 from _thread import get_ident
 
-from . import frameworks, places
+from . import frameworks, native, places
 from .environment import EnvironmentWatch, callers, module_of
 from .evaluate import Unknowable
 from .surroundings import Surroundings, open_paths, shared_state
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Set
+    from collections.abc import Callable
     from typing import Any, NoReturn
 
     from .tap import Tap
@@ -57,14 +57,15 @@ class Importer:
         self.environment = EnvironmentWatch(self.variables, self.note_use)
         tap.on_name, tap.before_load = self.note_name, self.note_load
 
-    def load(
-        self, name: str, attribute: str = "", *, exact: bool, unsettled: Set[str] = frozenset(), by_script: str = ""
-    ) -> str:
+    def load(self, name: str, attribute: str = "", *, exact: bool, unsettled: dict[str, bool] | None = None) -> str:
         """Import a module, or get an attribute of one that is loaded. Return the error, if it left no trace.
 
-        unsettled are further variables whose values are not known. by_script is one that the script itself sets.
+        unsettled are further variables whose values are not known. Each is true if the script itself sets it.
         """
-        step = Step(f"{name}.{attribute}" if attribute else name, exact, self.variables | unsettled)
+        unsettled = unsettled or {}
+        by_script = sorted(variable for variable, own in unsettled.items() if own)
+        libraries = native.libraries() if by_script else set()
+        step = Step(f"{name}.{attribute}" if attribute else name, exact, self.variables.union(unsettled))
         loaded, shared, error = set(sys.modules), shared_state(), ""
         self.used |= self.environment.read
         self.environment.begin(step.unknown)
@@ -78,8 +79,10 @@ class Importer:
         if step in self.steps:
             if error:
                 self.give_up(error)
-            if step.native and by_script:
-                self.give_up(f"loads native code, which may read {by_script} after the script has set it")
+            for library in native.libraries() - libraries if by_script else ():
+                for variable in by_script:
+                    if native.could_read(library, variable):
+                        self.give_up(f"loads native code, which may read {variable} after the script has set it")
             for what, now in shared_state().items():
                 if not exact and shared.get(what, now) != now:
                     self.give_up(f"changes {what} when it is imported")

@@ -99,8 +99,7 @@ class Schedule:
         settled = (self.opening.repeated - self.opening.unsettled) | self.importer.variables
         unsettled = {**(written or {}), **dict.fromkeys(self.opening.unsettled, True)}
         unsettled = {variable: own for variable, own in unsettled.items() if variable not in settled}
-        by_script = min((variable for variable, own in unsettled.items() if own), default="")
-        self.load(name, *attributes, exact=False, unsettled=set(unsettled), by_script=by_script)
+        self.load(name, *attributes, exact=False, unsettled=unsettled)
 
     def import_guesses(self) -> None:
         for request in self.put_off:
