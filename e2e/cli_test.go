@@ -181,7 +181,7 @@ func TestCLIRefusesBadInput(t *testing.T) {
 		{"--job_id nosuch --np 2 grow", `unknown command "grow"`},
 		{"run", "usage: elastic run"},
 		{"run nosuch.py", "nosuch.py: no such file"},
-		{"run --nnodes 4:2 nosuch.py", `--nnodes "4:2": MIN is greater than MAX`},
+		{"run --nnodes 4:2 --no-ship /train.py", `--nnodes "4:2": MIN is greater than MAX`},
 	} {
 		c.elastic(strings.Fields(bad.args)...).with("PADDLE_ELASTIC_JOB_ID=", "PADDLE_ELASTIC_NP=", "PADDLE_ELASTIC_SERVER=").refuses(bad.want)
 	}

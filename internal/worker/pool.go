@@ -72,7 +72,8 @@ func NewPool(c Config) (*Pool, error) {
 	}
 	p.events = newEvents(c.Notify)
 	p.logs = newLogs(c, p.events.post)
-	if len(c.Task.Config.Preload) > 0 {
+	// A static job has no second generation to be warm for.
+	if len(c.Task.Config.Preload) > 0 && !c.Traits.Static {
 		p.warm = warm.NewSet(p.warmConfig())
 	}
 	return p, nil

@@ -6,6 +6,7 @@ import (
 	"syscall"
 	"time"
 
+	"nomad-driver-elastic/internal/sandbox"
 	"nomad-driver-elastic/internal/worker/proc"
 )
 
@@ -31,9 +32,13 @@ func openAll(pids []int) (recipients []recipient) {
 // signalInsideOut gives the stop signal to a worker's script, and to each wrapper when what it wraps
 // has ended. So the script hears it once, whether a wrapper would pass it on, hold it back or die
 // of it. It returns when all of them have ended, or with the context.
-func signalInsideOut(ctx context.Context, root int, sig syscall.Signal) {
-	listenerPids, wrapperPids := proc.Audience(root, sig)
+func signalInsideOut(ctx context.Context, root *sandbox.Process, sig syscall.Signal) {
+	listenerPids, wrapperPids := proc.Audience(root.Pid, sig)
 	listeners, wrappers := openAll(listenerPids), openAll(wrapperPids)
+	// Linux before 5.3 gives no handles.
+	if len(listeners)+len(wrappers) == 0 {
+		root.Signal(sig)
+	}
 	told := slices.Concat(listenerPids, wrapperPids)
 	tell := func(r recipient) {
 		var foreground []recipient

@@ -152,7 +152,7 @@ func (w *worker) terminate() (exit sandbox.Exit, killed bool) {
 	stop, sig := w.crew.stop, w.crew.pool.config.Task.Config.StopSignal
 	// Without grace, a worker must not even begin a checkpoint.
 	if stop.overdue.Err() == nil && !w.exited() {
-		signalInsideOut(stop.overdue, w.process.Pid, sig)
+		signalInsideOut(stop.overdue, w.process, sig)
 	}
 	if killed = !w.await(stop.overdue); killed {
 		w.process.SignalGroup(syscall.SIGKILL)
