@@ -3,7 +3,7 @@
 GO      ?= go
 TOOLS   := $(CURDIR)/.tools
 VERSION ?=
-LDFLAGS := $(if $(VERSION),-X nomad-driver-elastic/internal/version.Version=$(VERSION))
+LDFLAGS := $(if $(VERSION),-X nomad-driver-elastic/internal/base/version.Version=$(VERSION))
 
 # The race detector and the device plugin's NVML binding need a C compiler.
 HAVE_CC := $(shell command -v "$$($(GO) env CC)" >/dev/null && echo 1 || echo 0)

@@ -14,7 +14,7 @@ import (
 	"syscall"
 	"time"
 
-	"nomad-driver-elastic/internal/worker/output"
+	"nomad-driver-elastic/internal/agent/worker/output"
 )
 
 // floor is no launcher at all. The benchmark knows of each event as it causes it, and has

@@ -14,8 +14,8 @@ import (
 	"syscall"
 	"time"
 
-	"nomad-driver-elastic/internal/devcluster"
-	"nomad-driver-elastic/internal/toolchain"
+	"nomad-driver-elastic/internal/dev/devcluster"
+	"nomad-driver-elastic/internal/dev/toolchain"
 )
 
 // bench is what all the trials share.

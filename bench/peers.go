@@ -10,8 +10,8 @@ import (
 	"slices"
 	"time"
 
-	"nomad-driver-elastic/internal/devcluster"
-	"nomad-driver-elastic/internal/worker/output"
+	"nomad-driver-elastic/internal/agent/worker/output"
+	"nomad-driver-elastic/internal/dev/devcluster"
 )
 
 // peer is another project's launcher: one command for each member.

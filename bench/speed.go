@@ -12,7 +12,7 @@ import (
 	"syscall"
 	"time"
 
-	"nomad-driver-elastic/internal/worker/output"
+	"nomad-driver-elastic/internal/agent/worker/output"
 )
 
 const (

@@ -9,7 +9,7 @@ import (
 	"syscall"
 	"time"
 
-	"nomad-driver-elastic/internal/devcluster"
+	"nomad-driver-elastic/internal/dev/devcluster"
 )
 
 const (

@@ -10,13 +10,13 @@ import (
 
 	nomad "github.com/hashicorp/nomad/api"
 
-	"nomad-driver-elastic/internal/agent"
-	"nomad-driver-elastic/internal/nomadjob"
-	"nomad-driver-elastic/internal/protocol/pb"
+	"nomad-driver-elastic/internal/agent/api"
+	"nomad-driver-elastic/internal/cluster/nomadjob"
+	"nomad-driver-elastic/internal/nomadplugin/pb"
 )
 
 // locate fills in how peers reach the member.
-func (d *driver) locate(ctx context.Context, spec *agent.Spec, s *settings, task *pb.TaskConfig) (err error) {
+func (d *driver) locate(ctx context.Context, spec *api.Spec, s *settings, task *pb.TaskConfig) (err error) {
 	config := &spec.Task.Config
 	address := config.Address
 	if config.Interface != "" {

@@ -3,8 +3,8 @@ package driver
 import (
 	"context"
 
-	"nomad-driver-elastic/internal/gang"
-	"nomad-driver-elastic/internal/wake"
+	"nomad-driver-elastic/internal/base/wake"
+	"nomad-driver-elastic/internal/cluster/queue"
 )
 
 // runBackground starts the work that only the plugin process that stays may do.
@@ -24,14 +24,14 @@ func (d *driver) runBackground(ctx context.Context, s *settings) {
 		consul, consulErr = s.consulClient()
 		nomad, nomadErr = s.nomadClient()
 	}
-	arbiter := &gang.Arbiter{Settings: s.gang, Consul: consul, Nomad: nomad, Prefix: s.Prefix, Logger: d.log.Named("gang"), Tasks: d.gangTasks}
+	arbiter := &queue.Arbiter{Settings: s.gang, Consul: consul, Nomad: nomad, Prefix: s.Prefix, Logger: d.log.Named("gang"), Tasks: d.gangTasks}
 	go arbiter.Run(ctx)
 }
 
-func (d *driver) gangTasks() (tasks []gang.Task) {
+func (d *driver) gangTasks() (tasks []queue.Task) {
 	for _, t := range d.liveTasks() {
 		if !t.Static {
-			tasks = append(tasks, gang.Task{Job: t.Job, Member: t.Member, Notify: func(message string) { d.events.say(t.config, message) }})
+			tasks = append(tasks, queue.Task{Job: t.Job, Member: t.Member, Notify: func(message string) { d.events.say(t.config, message) }})
 		}
 	}
 	return tasks

@@ -9,8 +9,8 @@ import (
 	"github.com/zclconf/go-cty/cty"
 	"github.com/zclconf/go-cty/cty/msgpack"
 
-	"nomad-driver-elastic/internal/jobspec"
-	"nomad-driver-elastic/internal/protocol/pb"
+	"nomad-driver-elastic/internal/core/jobspec"
+	"nomad-driver-elastic/internal/nomadplugin/pb"
 )
 
 func TestEveryJobspecFieldIsInTheSchemaAndTheDocs(t *testing.T) {

@@ -14,10 +14,10 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/emptypb"
 
-	"nomad-driver-elastic/internal/nomadjob"
-	"nomad-driver-elastic/internal/protocol"
-	"nomad-driver-elastic/internal/protocol/pb"
-	"nomad-driver-elastic/internal/version"
+	"nomad-driver-elastic/internal/base/version"
+	"nomad-driver-elastic/internal/cluster/nomadjob"
+	"nomad-driver-elastic/internal/nomadplugin"
+	"nomad-driver-elastic/internal/nomadplugin/pb"
 )
 
 type driver struct {
@@ -33,8 +33,8 @@ type driver struct {
 
 // Serve runs the plugin until Nomad ends it. The tasks go on.
 func Serve() {
-	d := &driver{log: protocol.NewLogger(), events: make(eventQueue), tasks: map[string]*task{}}
-	protocol.ServeDriver(protocol.Plugin{
+	d := &driver{log: nomadplugin.NewLogger(), events: make(eventQueue), tasks: map[string]*task{}}
+	nomadplugin.ServeDriver(nomadplugin.Plugin{
 		Name: nomadjob.DriverName, Version: version.Version, Schema: pluginSchema.Spec(), Configure: d.configure, Logger: d.log,
 	}, d)
 }

@@ -6,9 +6,9 @@ import (
 	"google.golang.org/protobuf/types/known/emptypb"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
-	"nomad-driver-elastic/internal/agent"
-	"nomad-driver-elastic/internal/printable"
-	"nomad-driver-elastic/internal/protocol/pb"
+	"nomad-driver-elastic/internal/agent/api"
+	"nomad-driver-elastic/internal/base/printable"
+	"nomad-driver-elastic/internal/nomadplugin/pb"
 )
 
 // sendTime bounds the wait for Nomad to take an event, which matters only while it is not listening.
@@ -18,7 +18,7 @@ const sendTime = 5 * time.Second
 type eventQueue chan *pb.TaskEvent
 
 // send returns when the stream has the event, so that it goes out ahead of the task's exit.
-func (q eventQueue) send(config *pb.TaskConfig, event agent.Event) {
+func (q eventQueue) send(config *pb.TaskConfig, event api.Event) {
 	select {
 	case q <- &pb.TaskEvent{
 		TaskId: config.GetId(), AllocId: config.GetAllocId(), TaskName: config.GetName(),
@@ -29,7 +29,7 @@ func (q eventQueue) send(config *pb.TaskConfig, event agent.Event) {
 }
 
 func (q eventQueue) say(config *pb.TaskConfig, message string) {
-	q.send(config, agent.Event{At: time.Now(), Message: message})
+	q.send(config, api.Event{At: time.Now(), Message: message})
 }
 
 func (d *driver) TaskEvents(_ *emptypb.Empty, stream pb.Driver_TaskEventsServer) error {

@@ -9,9 +9,9 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"nomad-driver-elastic/internal/printable"
-	"nomad-driver-elastic/internal/protocol/pb"
-	"nomad-driver-elastic/internal/taskexec"
+	"nomad-driver-elastic/internal/agent/api/taskexec"
+	"nomad-driver-elastic/internal/base/printable"
+	"nomad-driver-elastic/internal/nomadplugin/pb"
 )
 
 // maxCheckOutput bounds each stream of a script check. Consul keeps far less.

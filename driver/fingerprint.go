@@ -9,12 +9,12 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/emptypb"
 
-	"nomad-driver-elastic/internal/protocol"
-	"nomad-driver-elastic/internal/protocol/pb"
-	"nomad-driver-elastic/internal/sandbox"
-	"nomad-driver-elastic/internal/store"
-	"nomad-driver-elastic/internal/version"
-	"nomad-driver-elastic/internal/wake"
+	"nomad-driver-elastic/internal/base/version"
+	"nomad-driver-elastic/internal/base/wake"
+	"nomad-driver-elastic/internal/cluster/store"
+	"nomad-driver-elastic/internal/host/sandbox"
+	"nomad-driver-elastic/internal/nomadplugin"
+	"nomad-driver-elastic/internal/nomadplugin/pb"
 )
 
 const (
@@ -33,12 +33,12 @@ func (d *driver) Fingerprint(_ *emptypb.Empty, stream pb.Driver_FingerprintServe
 
 	enforced, notEnforced := sandbox.Probe()
 	attributes := map[string]*pb.Attribute{
-		attributePrefix + "version": protocol.String(version.Version),
-		attributePrefix + "prefix":  protocol.String(s.Prefix),
-		attributePrefix + "consul":  protocol.Bool(s.Consul.Enabled),
+		attributePrefix + "version": nomadplugin.String(version.Version),
+		attributePrefix + "prefix":  nomadplugin.String(s.Prefix),
+		attributePrefix + "consul":  nomadplugin.Bool(s.Consul.Enabled),
 	}
 	for name, value := range enforced {
-		attributes[attributePrefix+"enforces."+name] = protocol.Bool(value)
+		attributes[attributePrefix+"enforces."+name] = nomadplugin.Bool(value)
 	}
 	healthy := "Healthy"
 	if len(notEnforced) > 0 {

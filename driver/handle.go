@@ -9,10 +9,10 @@ import (
 
 	"google.golang.org/protobuf/types/known/emptypb"
 
-	"nomad-driver-elastic/internal/agent"
-	"nomad-driver-elastic/internal/protocol/pb"
-	"nomad-driver-elastic/internal/sandbox"
-	"nomad-driver-elastic/internal/store"
+	"nomad-driver-elastic/internal/agent/api"
+	"nomad-driver-elastic/internal/cluster/store"
+	"nomad-driver-elastic/internal/host/sandbox"
+	"nomad-driver-elastic/internal/nomadplugin/pb"
 )
 
 // handleVersion is the format of handle. Every later release must read every earlier one.
@@ -20,7 +20,7 @@ const handleVersion = 1
 
 // handle is what Nomad keeps for a task, and gives back after a restart. It holds no secret.
 type handle struct {
-	Agent   agent.Ref    `json:"agent"`
+	Agent   api.Ref      `json:"agent"`
 	Sandbox sandbox.Spec `json:"sandbox"`
 	Job     store.JobID  `json:"job"`
 	Prefix  string       `json:"prefix"`
@@ -59,6 +59,6 @@ func (d *driver) RecoverTask(_ context.Context, args *pb.RecoverArgs) (*emptypb.
 	if err != nil {
 		return nil, err
 	}
-	d.adopt(config, h, agent.Attach(h.Agent))
+	d.adopt(config, h, api.Attach(h.Agent))
 	return &emptypb.Empty{}, nil
 }

@@ -9,8 +9,8 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"nomad-driver-elastic/internal/agent"
-	"nomad-driver-elastic/internal/protocol/pb"
+	"nomad-driver-elastic/internal/agent/api"
+	"nomad-driver-elastic/internal/nomadplugin/pb"
 )
 
 // Nomad holds handles of this shape for running jobs, so the file must never be changed.
@@ -47,7 +47,7 @@ func TestUnusableHandlesAreRefused(t *testing.T) {
 
 func TestTaskThatEndedWhileTheDriverWasAway(t *testing.T) {
 	dir := filepath.Join(t.TempDir(), "member")
-	h := handle{Agent: agent.Ref{Dir: agent.StateDir(dir)}, Member: "m", Static: true}
+	h := handle{Agent: api.Ref{Dir: api.StateDir(dir)}, Member: "m", Static: true}
 	h.Sandbox.ID = "handle-test"
 	stored, err := h.encode(&pb.TaskConfig{Id: "task"})
 	if err != nil || os.Mkdir(dir, 0o700) != nil || os.WriteFile(filepath.Join(dir, "result"), []byte(`{"format":1,"code":9,"message":"rank 3\u001b"}`), 0o600) != nil {

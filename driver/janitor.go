@@ -4,7 +4,7 @@ import (
 	"context"
 	"errors"
 
-	"nomad-driver-elastic/internal/janitor"
+	"nomad-driver-elastic/internal/cluster/janitor"
 )
 
 func (d *driver) collectEndedJobs(ctx context.Context, s *settings) {

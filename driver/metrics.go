@@ -6,8 +6,8 @@ import (
 	"sync"
 	"time"
 
-	"nomad-driver-elastic/internal/metrics"
-	"nomad-driver-elastic/internal/store"
+	"nomad-driver-elastic/driver/internal/metrics"
+	"nomad-driver-elastic/internal/cluster/store"
 )
 
 // failureMemory is how long the metrics tell of a failed task, whose other series end with it.

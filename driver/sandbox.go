@@ -7,9 +7,10 @@ import (
 	"path/filepath"
 	"strings"
 
-	"nomad-driver-elastic/internal/grant"
-	"nomad-driver-elastic/internal/protocol/pb"
-	"nomad-driver-elastic/internal/sandbox"
+	"nomad-driver-elastic/internal/core/grant"
+	"nomad-driver-elastic/internal/host/devices"
+	"nomad-driver-elastic/internal/host/sandbox"
+	"nomad-driver-elastic/internal/nomadplugin/pb"
 )
 
 // sandboxSpec says how to confine one start of a task on this node.
@@ -76,11 +77,11 @@ func taskDevices(task *pb.TaskConfig) (granted []sandbox.Device, denied []sandbo
 		})
 		paths = append(paths, d.GetHostPath())
 	}
-	devices, err := grant.Parse(task.GetDeviceEnv())
+	found, err := grant.Parse(task.GetDeviceEnv())
 	if err != nil {
 		return nil, nil, err
 	}
-	withheld, err := grant.Withheld(devices, paths)
+	withheld, err := devices.Withheld(found, paths)
 	for _, node := range withheld {
 		denied = append(denied, sandbox.DeviceNode{Block: node.Block, Major: node.Major, Minor: node.Minor})
 	}

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"nomad-driver-elastic/internal/protocol/pb"
+	"nomad-driver-elastic/internal/nomadplugin/pb"
 )
 
 func TestMemoryMaxIsTheLimitAndMemoryTheReservation(t *testing.T) {

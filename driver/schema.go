@@ -1,8 +1,7 @@
 package driver
 
 import (
-	"nomad-driver-elastic/internal/gang"
-	"nomad-driver-elastic/internal/schema"
+	"nomad-driver-elastic/internal/nomadplugin/schema"
 )
 
 var (
@@ -23,7 +22,7 @@ var pluginSchema = schema.Object{
 		"address": text, "token": text, "token_file": text, "ca_file": text, "cert_file": text, "key_file": text,
 	}),
 	"metrics":      schema.Block(schema.Object{"address": text}),
-	"gang":         schema.Block(gang.Schema),
+	"gang":         schema.Block(gangSchema),
 	"keep_ended":   text,
 	"prefix":       text,
 	"default_user": text,
@@ -67,4 +66,11 @@ var taskSchema = schema.Object{
 
 	"paddle":    schema.Block(schema.Object{"ips": texts, "start_port": number, "sort_ip": flag, "elastic_level": number}),
 	"di_engine": schema.Block(schema.Object{"topology": text, "parallel_workers": number, "mq_type": text, "platform_spec": text}),
+}
+
+// gangSchema is the gang block of the driver's config.
+var gangSchema = schema.Object{
+	"enabled":     schema.Attr(schema.Bool),
+	"yield_after": schema.Attr(schema.String),
+	"retry_after": schema.Attr(schema.String),
 }

@@ -16,29 +16,29 @@ import (
 	consul "github.com/hashicorp/consul/api"
 	nomad "github.com/hashicorp/nomad/api"
 
-	"nomad-driver-elastic/internal/endpoint"
-	"nomad-driver-elastic/internal/gang"
-	"nomad-driver-elastic/internal/janitor"
-	"nomad-driver-elastic/internal/protocol/pb"
-	"nomad-driver-elastic/internal/store"
+	"nomad-driver-elastic/internal/cluster/client"
+	"nomad-driver-elastic/internal/cluster/janitor"
+	"nomad-driver-elastic/internal/cluster/queue"
+	"nomad-driver-elastic/internal/cluster/store"
+	"nomad-driver-elastic/internal/nomadplugin/pb"
 )
 
 // pluginConfig is the plugin's block as typed.
 type pluginConfig struct {
 	Consul struct {
-		endpoint.Settings
+		client.Settings
 		Enabled bool `json:"enabled"`
 	} `json:"consul"`
-	Nomad   endpoint.Settings `json:"nomad"`
+	Nomad   client.Settings `json:"nomad"`
 	Metrics struct {
 		Address string `json:"address"`
 	} `json:"metrics"`
-	Gang        gang.Block `json:"gang"`
-	KeepEnded   string     `json:"keep_ended"`
-	Prefix      string     `json:"prefix"`
-	DefaultUser string     `json:"default_user"`
-	AllowRoot   bool       `json:"allow_root"`
-	StateDir    string     `json:"state_dir"`
+	Gang        queue.Block `json:"gang"`
+	KeepEnded   string      `json:"keep_ended"`
+	Prefix      string      `json:"prefix"`
+	DefaultUser string      `json:"default_user"`
+	AllowRoot   bool        `json:"allow_root"`
+	StateDir    string      `json:"state_dir"`
 }
 
 // settings is a checked pluginConfig.
@@ -46,7 +46,7 @@ type settings struct {
 	pluginConfig
 	nomadConfig *pb.AgentConfig
 	keepEnded   time.Duration
-	gang        gang.Settings
+	gang        queue.Settings
 
 	mu     sync.Mutex
 	consul *consul.Client

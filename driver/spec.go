@@ -11,19 +11,19 @@ import (
 
 	nomad "github.com/hashicorp/nomad/api"
 
-	"nomad-driver-elastic/internal/agent"
-	"nomad-driver-elastic/internal/framework"
-	"nomad-driver-elastic/internal/grant"
-	"nomad-driver-elastic/internal/jobspec"
-	"nomad-driver-elastic/internal/nomadjob"
-	"nomad-driver-elastic/internal/protocol/pb"
-	"nomad-driver-elastic/internal/rendezvous"
-	"nomad-driver-elastic/internal/sandbox"
-	"nomad-driver-elastic/internal/store"
+	"nomad-driver-elastic/internal/agent/api"
+	"nomad-driver-elastic/internal/cluster/nomadjob"
+	"nomad-driver-elastic/internal/cluster/store"
+	"nomad-driver-elastic/internal/core/framework"
+	"nomad-driver-elastic/internal/core/grant"
+	"nomad-driver-elastic/internal/core/jobspec"
+	"nomad-driver-elastic/internal/core/run"
+	"nomad-driver-elastic/internal/host/sandbox"
+	"nomad-driver-elastic/internal/nomadplugin/pb"
 )
 
 // agentSpec turns what Nomad says of a task into what its agent needs, and checks it on the way.
-func (d *driver) agentSpec(ctx context.Context, s *settings, task *pb.TaskConfig) (spec agent.Spec, err error) {
+func (d *driver) agentSpec(ctx context.Context, s *settings, task *pb.TaskConfig) (spec api.Spec, err error) {
 	var raw jobspec.Raw
 	if err := taskSchema.Decode(task.GetMsgpackDriverConfig(), &raw); err != nil {
 		return spec, err
@@ -33,8 +33,8 @@ func (d *driver) agentSpec(ctx context.Context, s *settings, task *pb.TaskConfig
 		return spec, err
 	}
 	id := fmt.Sprintf("%.8s-%.6s", task.GetAllocId(), strings.ToLower(rand.Text()))
-	spec = agent.Spec{
-		Dir: agent.StateDir(filepath.Join(s.StateDir, id)),
+	spec = api.Spec{
+		Dir: api.StateDir(filepath.Join(s.StateDir, id)),
 		// The task's environment has these too, but a jobspec can overwrite them there.
 		Job:    store.JobID{Namespace: task.GetNamespace(), Job: task.GetJobId()},
 		Prefix: s.Prefix, Consul: s.Consul.Settings, Nomad: s.Nomad, ClientEnv: clientEnv(),
@@ -78,7 +78,7 @@ func (d *driver) agentSpec(ctx context.Context, s *settings, task *pb.TaskConfig
 }
 
 // confine fills in whom the workers run as, and where.
-func confine(spec *agent.Spec, s *settings, task *pb.TaskConfig, id string) error {
+func confine(spec *api.Spec, s *settings, task *pb.TaskConfig, id string) error {
 	user, err := sandbox.ResolveUser(task.GetUser(), s.DefaultUser, s.AllowRoot)
 	if err != nil {
 		return err
@@ -95,11 +95,11 @@ func confine(spec *agent.Spec, s *settings, task *pb.TaskConfig, id string) erro
 	return nil
 }
 
-func profile(id string, spec *agent.Spec, task *pb.TaskConfig) rendezvous.Profile {
+func profile(id string, spec *api.Spec, task *pb.TaskConfig) run.Profile {
 	policy := spec.Task.Config.Policy
 	policy.FreeExitCodes, policy.Tolerance, policy.SortByAddress = spec.Traits.FreeExitCodes, spec.Traits.Tolerance, spec.Traits.SortByAddress
 	policy.RolesAsWritten = spec.Traits.RolesAsWritten
-	return rendezvous.Profile{
+	return run.Profile{
 		ID: id, Alloc: task.GetAllocId(), Group: task.GetTaskGroupName(), Task: task.GetName(), Node: task.GetNodeName(),
 		Role: spec.Task.Config.Role, Address: spec.Task.Address, Workers: spec.Task.Workers,
 		DeviceType: spec.Task.Devices.Type, Devices: spec.Task.Devices.IDs, Auxiliary: spec.Traits.Auxiliary, Policy: policy,

@@ -11,12 +11,12 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"nomad-driver-elastic/internal/agent"
-	"nomad-driver-elastic/internal/endpoint"
-	"nomad-driver-elastic/internal/printable"
-	"nomad-driver-elastic/internal/protocol/pb"
-	"nomad-driver-elastic/internal/sandbox"
-	"nomad-driver-elastic/internal/wake"
+	"nomad-driver-elastic/internal/agent/api"
+	"nomad-driver-elastic/internal/base/printable"
+	"nomad-driver-elastic/internal/base/wake"
+	"nomad-driver-elastic/internal/cluster/client"
+	"nomad-driver-elastic/internal/host/sandbox"
+	"nomad-driver-elastic/internal/nomadplugin/pb"
 )
 
 // nomadPatience is how long a start waits for Nomad's API before it leaves the retry to Nomad.
@@ -32,7 +32,7 @@ func (d *driver) StartTask(ctx context.Context, args *pb.StartArgs) (*pb.StartRe
 		return &pb.StartReply{Result: pb.StartResult_START_RESULT_SUCCESS, Handle: stored}, nil
 	}
 	task, reason := args.GetTask(), printable.Line(err.Error())
-	agent.LogRefusal(task.GetAllocDir(), task.GetStdoutPath(), task.GetStderrPath(), reason)
+	api.LogRefusal(task.GetAllocDir(), task.GetStdoutPath(), task.GetStderrPath(), reason)
 	return nil, startError(reason, errors.As(err, &passing{}))
 }
 
@@ -51,12 +51,12 @@ func (d *driver) start(ctx context.Context, config *pb.TaskConfig) (*pb.TaskHand
 	if err := s.prepareStateDir(); err != nil {
 		return nil, passing{err}
 	}
-	client, err := agent.Launch(spec)
+	client, err := api.Launch(spec)
 	if err != nil {
 		if cleanUp := errors.Join(sandbox.Reclaim(spec.Sandbox), os.RemoveAll(string(spec.Dir))); cleanUp != nil {
 			d.log.Warn("cleaning up after a failed start", "task", config.GetId(), "error", cleanUp)
 		}
-		if !errors.Is(err, agent.ErrRefused) {
+		if !errors.Is(err, api.ErrRefused) {
 			err = passing{err}
 		}
 		return nil, err
@@ -83,15 +83,15 @@ func (d *driver) askNomad(ctx context.Context, s *settings, config *pb.TaskConfi
 	ctx, cancel := context.WithTimeout(ctx, nomadPatience)
 	defer cancel()
 	for attempt := 0; ; attempt++ {
-		client, err := s.nomadClient()
+		nomadAPI, err := s.nomadClient()
 		if err == nil {
-			err = ask(ctx, client)
+			err = ask(ctx, nomadAPI)
 		}
-		if err == nil || (endpoint.Refused(err) && attempt > 0) {
+		if err == nil || (client.Refused(err) && attempt > 0) {
 			return err
 		}
 		s.rereadFiles()
-		if endpoint.Refused(err) {
+		if client.Refused(err) {
 			continue
 		}
 		if attempt == 0 {

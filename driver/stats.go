@@ -11,9 +11,9 @@ import (
 
 	"google.golang.org/protobuf/types/known/timestamppb"
 
-	"nomad-driver-elastic/internal/protocol/pb"
-	"nomad-driver-elastic/internal/sandbox"
-	"nomad-driver-elastic/internal/wake"
+	"nomad-driver-elastic/internal/base/wake"
+	"nomad-driver-elastic/internal/host/sandbox"
+	"nomad-driver-elastic/internal/nomadplugin/pb"
 )
 
 const minStatsInterval = 100 * time.Millisecond

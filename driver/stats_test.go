@@ -4,8 +4,8 @@ import (
 	"testing"
 	"time"
 
-	"nomad-driver-elastic/internal/protocol/pb"
-	"nomad-driver-elastic/internal/sandbox"
+	"nomad-driver-elastic/internal/host/sandbox"
+	"nomad-driver-elastic/internal/nomadplugin/pb"
 )
 
 func TestMeterReportsRatesSinceTheLastSample(t *testing.T) {

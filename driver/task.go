@@ -13,12 +13,12 @@ import (
 	"google.golang.org/protobuf/types/known/emptypb"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
-	"nomad-driver-elastic/internal/agent"
-	"nomad-driver-elastic/internal/jobspec"
-	"nomad-driver-elastic/internal/printable"
-	"nomad-driver-elastic/internal/protocol/pb"
-	"nomad-driver-elastic/internal/sandbox"
-	"nomad-driver-elastic/internal/store"
+	"nomad-driver-elastic/internal/agent/api"
+	"nomad-driver-elastic/internal/base/printable"
+	"nomad-driver-elastic/internal/cluster/store"
+	"nomad-driver-elastic/internal/core/jobspec"
+	"nomad-driver-elastic/internal/host/sandbox"
+	"nomad-driver-elastic/internal/nomadplugin/pb"
 )
 
 const (
@@ -34,16 +34,16 @@ const (
 type task struct {
 	handle
 	config *pb.TaskConfig
-	agent  *agent.Client
+	agent  *api.Client
 
 	// follow starts watching the agent. The result is set when done is closed.
 	follow func()
 	done   chan struct{}
-	result agent.Result
+	result api.Result
 }
 
 // adopt is where a started task and a recovered one meet.
-func (d *driver) adopt(config *pb.TaskConfig, h handle, client *agent.Client) {
+func (d *driver) adopt(config *pb.TaskConfig, h handle, client *api.Client) {
 	t := &task{handle: h, config: config, agent: client, done: make(chan struct{})}
 	t.follow = sync.OnceFunc(func() { go d.supervise(t) })
 	d.mu.Lock()
@@ -53,7 +53,7 @@ func (d *driver) adopt(config *pb.TaskConfig, h handle, client *agent.Client) {
 
 func (d *driver) supervise(t *task) {
 	defer close(t.done)
-	t.agent.Follow(func(event agent.Event) { d.events.send(t.config, event) })
+	t.agent.Follow(func(event api.Event) { d.events.send(t.config, event) })
 	t.result = t.agent.Result()
 	// An agent that was killed has cleaned up nothing.
 	if err := sandbox.Reclaim(t.Sandbox); err != nil {
@@ -104,7 +104,7 @@ func (t *task) wait(ctx context.Context) error {
 	}
 }
 
-func (t *task) status(ctx context.Context) (agent.Status, error) {
+func (t *task) status(ctx context.Context) (api.Status, error) {
 	ctx, cancel := context.WithTimeout(ctx, agentTime)
 	defer cancel()
 	return t.agent.Status(ctx)

@@ -5,7 +5,7 @@ import (
 	"os/exec"
 	"testing"
 
-	"nomad-driver-elastic/internal/chaos/check"
+	"nomad-driver-elastic/internal/testkit/chaos/check"
 )
 
 // A short chaos run, with one fault of each kind.

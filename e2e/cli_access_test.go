@@ -10,8 +10,8 @@ import (
 	nomad "github.com/hashicorp/nomad/api"
 
 	"nomad-driver-elastic/internal/cli/report"
-	"nomad-driver-elastic/internal/devcluster"
-	"nomad-driver-elastic/internal/store"
+	"nomad-driver-elastic/internal/cluster/store"
+	"nomad-driver-elastic/internal/dev/devcluster"
 )
 
 // tokensWith returns the variables for a pair of tokens with these rules.

@@ -13,7 +13,7 @@ import (
 	"testing"
 
 	"nomad-driver-elastic/internal/cli/report"
-	"nomad-driver-elastic/internal/rendezvous"
+	"nomad-driver-elastic/internal/core/run"
 )
 
 // wantSize checks an np key and a group's count.
@@ -31,10 +31,10 @@ func (j *job) wantSize(key, np, group string, count int) {
 // wantMembers checks at once, as scale must not return before the generation runs.
 func (j *job) wantMembers(members int) {
 	j.t.Helper()
-	run, err := j.record()
+	record, err := j.record()
 	must(j.t, err)
-	if run.Phase != rendezvous.Running || len(run.Generation.Seats) != members {
-		j.t.Fatalf("want %d members running: %s", members, describeRun(run))
+	if record.Phase != run.Running || len(record.Generation.Seats) != members {
+		j.t.Fatalf("want %d members running: %s", members, describeRun(record))
 	}
 }
 

@@ -13,8 +13,8 @@ import (
 
 	"github.com/creack/pty"
 
+	"nomad-driver-elastic/internal/base/version"
 	"nomad-driver-elastic/internal/cli/report"
-	"nomad-driver-elastic/internal/version"
 )
 
 // liveText is the output of a command that may still be running.

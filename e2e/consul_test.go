@@ -10,8 +10,8 @@ import (
 
 	consul "github.com/hashicorp/consul/api"
 
-	"nomad-driver-elastic/internal/devcluster"
-	"nomad-driver-elastic/internal/rendezvous"
+	"nomad-driver-elastic/internal/core/run"
+	"nomad-driver-elastic/internal/dev/devcluster"
 )
 
 func TestEditingTheNPKeyResizes(t *testing.T) {
@@ -36,7 +36,7 @@ func TestEditingTheNPKeyResizes(t *testing.T) {
 
 	for _, bad := range []string{"many", "4:2"} {
 		edit(bad)
-		j.waitRun("the edit to be rejected", func(run *rendezvous.Run) bool { return strings.Contains(run.Roles[0].Rejected, bad) })
+		j.waitRun("the edit to be rejected", func(record *run.Run) bool { return strings.Contains(record.Roles[0].Rejected, bad) })
 		j.waitEvent(bad)
 	}
 	if now := j.waitGeneration(0, 3); now.Number != g.Number || !slices.Equal(j.workerPids(now.Seats...), pids) {

@@ -12,7 +12,7 @@ import (
 	"syscall"
 	"testing"
 
-	"nomad-driver-elastic/internal/devcluster"
+	"nomad-driver-elastic/internal/dev/devcluster"
 )
 
 const nomadsOwnToken = "token-that-only-nomad-may-know"

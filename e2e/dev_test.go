@@ -12,7 +12,7 @@ import (
 
 	nomad "github.com/hashicorp/nomad/api"
 
-	"nomad-driver-elastic/internal/devcluster"
+	"nomad-driver-elastic/internal/dev/devcluster"
 )
 
 // installedDev prepares elastic dev as a user who is not root would run it outside a clone. Its temporary files go to tmp.

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"nomad-driver-elastic/internal/devcluster"
+	"nomad-driver-elastic/internal/dev/devcluster"
 )
 
 // TestRealGPU needs an NVIDIA GPU and its driver, but no CUDA toolkit. make test-gpu runs it.

@@ -12,8 +12,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"nomad-driver-elastic/internal/devcluster"
-	"nomad-driver-elastic/internal/toolchain"
+	"nomad-driver-elastic/internal/dev/devcluster"
+	"nomad-driver-elastic/internal/dev/toolchain"
 )
 
 // npuMinors makes the test's NPUs out of zero, full, random and urandom, which are harmless to open.

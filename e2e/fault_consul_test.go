@@ -10,9 +10,9 @@ import (
 
 	consul "github.com/hashicorp/consul/api"
 
-	"nomad-driver-elastic/internal/devcluster"
-	"nomad-driver-elastic/internal/rendezvous"
-	"nomad-driver-elastic/internal/store"
+	"nomad-driver-elastic/internal/cluster/store"
+	"nomad-driver-elastic/internal/core/run"
+	"nomad-driver-elastic/internal/dev/devcluster"
 )
 
 // waitMembersHeld waits until so many member keys are held by sessions, and show as training.
@@ -24,7 +24,7 @@ func (j *job) waitMembersHeld(count int) {
 		if err != nil {
 			return err
 		}
-		held := slices.DeleteFunc(slices.Clone(snapshot.Members), func(e rendezvous.Entry) bool { return !e.Held })
+		held := slices.DeleteFunc(slices.Clone(snapshot.Members), func(e run.Entry) bool { return !e.Held })
 		passing, _, err := j.c.Consul.Health().Service(id.Service(), "training", true, nil)
 		if err != nil || !snapshot.Held || len(held) != count || len(passing) != count {
 			return fmt.Errorf("run held: %v, %d keys held, %d instances passing, error: %v", snapshot.Held, len(held), len(passing), err)
@@ -34,14 +34,14 @@ func (j *job) waitMembersHeld(count int) {
 }
 
 // stillRuns fails the test if the generation or its workers change within a period.
-func (j *job) stillRuns(g rendezvous.Generation, pids []int, period time.Duration) {
+func (j *job) stillRuns(g run.Generation, pids []int, period time.Duration) {
 	j.t.Helper()
 	holds(j.t, "the same generation and workers", period, func() error {
 		if i := slices.IndexFunc(pids, func(pid int) bool { return !devcluster.Alive(pid) }); i >= 0 {
 			return fmt.Errorf("worker %d is gone", pids[i])
 		}
-		if run, err := j.record(); err == nil && (run.Phase != rendezvous.Running || run.Generation.Number != g.Number) {
-			return fmt.Errorf("the run is %s", describeRun(run))
+		if record, err := j.record(); err == nil && (record.Phase != run.Running || record.Generation.Number != g.Number) {
+			return fmt.Errorf("the run is %s", describeRun(record))
 		}
 		return nil
 	})

@@ -11,8 +11,8 @@ import (
 	"syscall"
 	"testing"
 
-	"nomad-driver-elastic/internal/devcluster"
-	"nomad-driver-elastic/internal/rendezvous"
+	"nomad-driver-elastic/internal/core/run"
+	"nomad-driver-elastic/internal/dev/devcluster"
 )
 
 // severable puts a proxy between a client and Consul. Once severed, it answers as a Consul agent
@@ -50,15 +50,15 @@ func TestCoordinatorThatKeepsItsSessionButLosesConsulIsReplaced(t *testing.T) {
 	g := j.waitGeneration(0, 2)
 	pids := j.workerPids(g.Seats...)
 	j.waitMembersHeld(2)
-	run, err := j.record()
+	record, err := j.record()
 	must(t, err)
-	rank := g.NodeRank(run.Coordinator.Member)
+	rank := g.NodeRank(record.Coordinator.Member)
 	cut, other := g.Seats[rank], g.Seats[1-rank]
 
 	severs[cut.Node]()
-	run = j.waitRun("another coordinator", func(run *rendezvous.Run) bool { return run.Coordinator.Member == other.Member })
-	if run.Phase != rendezvous.Running || run.Generation.Number != g.Number || !devcluster.Alive(pids[rank]) {
-		t.Fatalf("training should go on, but the run is %s", describeRun(run))
+	record = j.waitRun("another coordinator", func(record *run.Run) bool { return record.Coordinator.Member == other.Member })
+	if record.Phase != run.Running || record.Generation.Number != g.Number || !devcluster.Alive(pids[rank]) {
+		t.Fatalf("training should go on, but the run is %s", describeRun(record))
 	}
 
 	must(t, syscall.Kill(pids[1-rank], syscall.SIGKILL))

@@ -13,8 +13,8 @@ import (
 	consul "github.com/hashicorp/consul/api"
 	nomad "github.com/hashicorp/nomad/api"
 
-	"nomad-driver-elastic/internal/devcluster"
-	"nomad-driver-elastic/internal/rendezvous"
+	"nomad-driver-elastic/internal/core/run"
+	"nomad-driver-elastic/internal/dev/devcluster"
 )
 
 // checkpointing workers note their start, and take a moment to checkpoint on the stop signal.
@@ -35,11 +35,11 @@ func TestFrozenMemberIsReplacedAndComesBackAsNewcomer(t *testing.T) {
 	g := j.waitGeneration(0, 3)
 	// The coordinator is the hardest to lose, since another must first take over.
 	for _, pick := range []string{"the coordinator", "another member"} {
-		run, err := j.record()
+		record, err := j.record()
 		must(t, err)
-		rank := g.NodeRank(run.Coordinator.Member)
+		rank := g.NodeRank(record.Coordinator.Member)
 		if pick == "another member" {
-			rank = slices.IndexFunc(g.Seats, func(s rendezvous.Seat) bool { return s.Member != run.Coordinator.Member })
+			rank = slices.IndexFunc(g.Seats, func(s run.Seat) bool { return s.Member != record.Coordinator.Member })
 		}
 		frozen, stale := g.Seats[rank], fmt.Sprint(g.Number, " ", rank)
 		pids := j.workerPids(frozen)
@@ -132,7 +132,7 @@ func TestEveryRankCheckpointsOnScaleDownAndDrain(t *testing.T) {
 	c := privateCluster(t, devcluster.Options{Clients: 2})
 	j := c.run(spec{Count: 4, Config: `np = "1:4"` + "\nmax_restarts = 0\nsettle = \"1m\"\nfailure_grace = \"0s\"", Script: checkpointing,
 		Task: `kill_timeout = "1m"`, Group: "spread {\nattribute = \"${node.unique.name}\"\n}"})
-	everyRankCheckpoints := func(g rendezvous.Generation, change func()) {
+	everyRankCheckpoints := func(g run.Generation, change func()) {
 		t.Helper()
 		eventually(t, "the workers' handlers", func() error {
 			if started := linesOfGeneration(j.lines("starts"), g.Number); len(started) != len(g.Seats) {
@@ -141,7 +141,7 @@ func TestEveryRankCheckpointsOnScaleDownAndDrain(t *testing.T) {
 			return nil
 		})
 		change()
-		j.waitRun("the next generation", func(run *rendezvous.Run) bool { return run.Generation.Number > g.Number })
+		j.waitRun("the next generation", func(record *run.Run) bool { return record.Generation.Number > g.Number })
 		if saved, started := linesOfGeneration(j.lines("checkpoints"), g.Number), linesOfGeneration(j.lines("starts"), g.Number); !slices.Equal(saved, started) {
 			t.Errorf("of the workers %q, only %q checkpointed", started, saved)
 		}
@@ -154,11 +154,11 @@ func TestEveryRankCheckpointsOnScaleDownAndDrain(t *testing.T) {
 		_, err := c.Nomad.Nodes().UpdateDrain(drained.NodeID, &nomad.DrainSpec{Deadline: time.Second}, false, nil)
 		must(t, err)
 	})
-	j.waitRun("word of the missing members", func(run *rendezvous.Run) bool { return strings.Contains(run.Waiting, "a drain stopped") })
+	j.waitRun("word of the missing members", func(record *run.Run) bool { return strings.Contains(record.Waiting, "a drain stopped") })
 	j.scale(3)
-	j.waitRun("three members on the other node", func(run *rendezvous.Run) bool {
-		return run.Phase == rendezvous.Running && len(run.Generation.Seats) == 3 &&
-			!slices.ContainsFunc(run.Generation.Seats, func(s rendezvous.Seat) bool { return s.Node == drained.Name })
+	j.waitRun("three members on the other node", func(record *run.Run) bool {
+		return record.Phase == run.Running && len(record.Generation.Seats) == 3 &&
+			!slices.ContainsFunc(record.Generation.Seats, func(s run.Seat) bool { return s.Node == drained.Name })
 	})
 }
 

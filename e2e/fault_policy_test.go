@@ -6,7 +6,7 @@ import (
 	"syscall"
 	"testing"
 
-	"nomad-driver-elastic/internal/rendezvous"
+	"nomad-driver-elastic/internal/core/run"
 )
 
 // badHardware makes the first allocation to hold rank 1 crash for as long as it gets a seat.
@@ -15,11 +15,11 @@ if [ "$ELASTIC_RANK" = 1 ] && [ ! -e "$SHARED/bad" ]; then echo "$NOMAD_ALLOC_ID
 if grep -qs "$NOMAD_ALLOC_ID" "$SHARED/bad"; then echo "uncorrectable ECC error" >&2; exit 7; fi
 ` + untilDone
 
-func (j *job) waitRunningWithout(allocID string, members int) *rendezvous.Run {
+func (j *job) waitRunningWithout(allocID string, members int) *run.Run {
 	j.t.Helper()
-	return j.waitRun("a generation without the bad member", func(run *rendezvous.Run) bool {
-		return run.Phase == rendezvous.Running && len(run.Generation.Seats) == members &&
-			!slices.ContainsFunc(run.Generation.Seats, func(s rendezvous.Seat) bool { return s.Alloc == allocID })
+	return j.waitRun("a generation without the bad member", func(record *run.Run) bool {
+		return record.Phase == run.Running && len(record.Generation.Seats) == members &&
+			!slices.ContainsFunc(record.Generation.Seats, func(s run.Seat) bool { return s.Alloc == allocID })
 	})
 }
 
@@ -29,11 +29,11 @@ func TestRepeatOffenderIsSetAsideForASpare(t *testing.T) {
 		Script: `until [ -e "$SHARED/go" ]; do sleep 0.1; done` + badHardware})
 	j.waitEvent("a spare beside 2 members")
 	j.touch("go")
-	run := j.waitRunningWithout(j.waitLines("bad", 1)[0], 2)
-	if run.Restarts != 2 || !strings.Contains(run.Generation.Reason, "set aside") {
-		t.Errorf("the run is %s", describeRun(run))
+	record := j.waitRunningWithout(j.waitLines("bad", 1)[0], 2)
+	if record.Restarts != 2 || !strings.Contains(record.Generation.Reason, "set aside") {
+		t.Errorf("the run is %s", describeRun(record))
 	}
-	j.waitRun("the ban to expire", func(run *rendezvous.Run) bool { return len(run.Bans) == 0 })
+	j.waitRun("the ban to expire", func(record *run.Run) bool { return len(record.Bans) == 0 })
 	j.finish()
 	j.waitComplete(3)
 }
@@ -70,7 +70,7 @@ func TestBudgetRefillsAfterHealthyStretch(t *testing.T) {
 		if g = j.waitGeneration(g.Number, 1); g.Restarts != 1 {
 			t.Fatalf("generation %d formed with %d restarts used", g.Number, g.Restarts)
 		}
-		j.waitRun("the refill", func(run *rendezvous.Run) bool { return run.Restarts == 0 })
+		j.waitRun("the refill", func(record *run.Run) bool { return record.Restarts == 0 })
 	}
 	j.finish()
 	j.waitComplete(1)

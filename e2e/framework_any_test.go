@@ -12,7 +12,7 @@ import (
 
 	nomad "github.com/hashicorp/nomad/api"
 
-	"nomad-driver-elastic/internal/rendezvous"
+	"nomad-driver-elastic/internal/core/run"
 )
 
 // roleGroup is a group, named after its role, whose config has these further settings.
@@ -42,8 +42,8 @@ func (c *cluster) prepareRoles(s spec, roles ...roleGroup) *job {
 	return j
 }
 
-func seatsOfRole(g rendezvous.Generation, role string) []rendezvous.Seat {
-	return slices.DeleteFunc(slices.Clone(g.Seats), func(s rendezvous.Seat) bool { return s.Role != role })
+func seatsOfRole(g run.Generation, role string) []run.Seat {
+	return slices.DeleteFunc(slices.Clone(g.Seats), func(s run.Seat) bool { return s.Role != role })
 }
 
 func TestFrameworkPlaceholderExample(t *testing.T) {
@@ -64,7 +64,7 @@ printf '%s\n' "$@" > "$SHARED/args.$name"; ` + untilDone
 	config["args"] = append(config["args"].([]any), "@{rank}/@{world_size}", "--me=@{endpoint}", "@{endpoints:trainer}", untouched, "@@{rank}")
 	j.register()
 
-	var g rendezvous.Generation
+	var g run.Generation
 	for members := 1; members <= 2; members++ {
 		j.scale(members)
 		g = j.waitGeneration(g.Number, members)
@@ -101,7 +101,7 @@ func TestFrameworkRolesWaitForEachOther(t *testing.T) {
 		roleGroup{"learner", 1, map[string]any{"np": "2"}},
 		roleGroup{"actor", 1, map[string]any{"np": "1", "nproc": 2}},
 	).register()
-	j.waitRun("a wait for the learners", func(run *rendezvous.Run) bool { return strings.Contains(run.Waiting, "learner") })
+	j.waitRun("a wait for the learners", func(record *run.Run) bool { return strings.Contains(record.Waiting, "learner") })
 	holds(t, "no start without the second learner", 3*time.Second, func() error {
 		if started := j.lines("started"); len(started) > 0 {
 			return fmt.Errorf("%q started", started)

@@ -11,9 +11,9 @@ import (
 	"strconv"
 	"testing"
 
-	"nomad-driver-elastic/internal/framework"
-	"nomad-driver-elastic/internal/jobspec"
-	"nomad-driver-elastic/internal/rendezvous"
+	"nomad-driver-elastic/internal/core/framework"
+	"nomad-driver-elastic/internal/core/jobspec"
+	"nomad-driver-elastic/internal/core/run"
 )
 
 type ditaskCall struct {
@@ -24,9 +24,9 @@ type ditaskCall struct {
 // ditaskCalls returns, for each rank, ditask under its Kubernetes platform and then under the driver.
 func ditaskCalls(t *testing.T, block jobspec.DIEngine, members int) (calls []ditaskCall) {
 	t.Helper()
-	g := rendezvous.Generation{Number: 1}
+	g := run.Generation{Number: 1}
 	for rank := range members {
-		seat := rendezvous.Seat{Role: jobspec.DefaultRole, Address: fmt.Sprintf("host-%d", rank), Workers: 1}
+		seat := run.Seat{Role: jobspec.DefaultRole, Address: fmt.Sprintf("host-%d", rank), Workers: 1}
 		for process := range *block.ParallelWorkers {
 			seat.Ports = append(seat.Ports, 50515+process)
 		}

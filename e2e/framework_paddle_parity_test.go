@@ -15,10 +15,10 @@ import (
 	"sync"
 	"testing"
 
-	"nomad-driver-elastic/internal/framework"
-	"nomad-driver-elastic/internal/grant"
-	"nomad-driver-elastic/internal/jobspec"
-	"nomad-driver-elastic/internal/rendezvous"
+	"nomad-driver-elastic/internal/core/framework"
+	"nomad-driver-elastic/internal/core/grant"
+	"nomad-driver-elastic/internal/core/jobspec"
+	"nomad-driver-elastic/internal/core/run"
 )
 
 // paddleLauncher runs the real launcher on a script that saves its environment.
@@ -87,7 +87,7 @@ func (p *paddleLauncher) task(role string, workers int) framework.Task {
 
 // compare holds one member's workers against the launcher's that have the same value of the variable key.
 // The variables that differ must be exactly those named, and the manual must explain each.
-func (p *paddleLauncher) compare(theirs []map[string]string, key string, task framework.Task, g rendezvous.Generation, nodeRank int, deliberate ...string) {
+func (p *paddleLauncher) compare(theirs []map[string]string, key string, task framework.Task, g run.Generation, nodeRank int, deliberate ...string) {
 	p.t.Helper()
 	manual, err := os.ReadFile(filepath.Join(repo, "docs", "frameworks", "paddle.md"))
 	must(p.t, err)
@@ -128,8 +128,8 @@ func portsOf(t *testing.T, endpoints string) (ports []int) {
 	return ports
 }
 
-func loopbackSeat(role string, ports []int) rendezvous.Seat {
-	return rendezvous.Seat{Role: role, Address: "127.0.0.1", Workers: len(ports), Ports: ports}
+func loopbackSeat(role string, ports []int) run.Seat {
+	return run.Seat{Role: role, Address: "127.0.0.1", Workers: len(ports), Ports: ports}
 }
 
 func paddleLaunch(flags string) []string {
@@ -150,9 +150,9 @@ func TestFrameworkPaddleAgreesWithItsLauncher(t *testing.T) {
 		flags := fmt.Sprintf("--master %s --host 127.0.0.1 --nnodes 2 ", free.Addr())
 		theirs := p.run(3, paddleLaunch(flags+"--rank 0 --nproc_per_node 2"), paddleLaunch(flags+"--rank 1 --nproc_per_node 1"))
 		ports := portsOf(t, theirs[0]["PADDLE_TRAINER_ENDPOINTS"])
-		g := rendezvous.Generation{
+		g := run.Generation{
 			LeadPorts: map[string]int{"trainer": portsOf(t, theirs[0]["PADDLE_MASTER"])[0]},
-			Seats:     []rendezvous.Seat{loopbackSeat("trainer", ports[:2]), loopbackSeat("trainer", ports[2:])},
+			Seats:     []run.Seat{loopbackSeat("trainer", ports[:2]), loopbackSeat("trainer", ports[2:])},
 		}
 		for nodeRank, seat := range g.Seats {
 			p.compare(theirs, "PADDLE_TRAINER_ID", p.task("trainer", seat.Workers), g, nodeRank,
@@ -185,9 +185,9 @@ func TestFrameworkPaddleAgreesWithItsLauncher(t *testing.T) {
 	t.Run("parameter servers", func(t *testing.T) {
 		p := newPaddleLauncher(t, nil)
 		theirs := p.run(4, paddleLaunch("--host 127.0.0.1 --server_num 2 --trainer_num 2"))
-		g := rendezvous.Generation{
+		g := run.Generation{
 			LeadPorts: map[string]int{"pserver": portsOf(t, theirs[0]["PADDLE_GLOO_HTTP_ENDPOINT"])[0]},
-			Seats: []rendezvous.Seat{
+			Seats: []run.Seat{
 				loopbackSeat("trainer", portsOf(t, theirs[0]["PADDLE_TRAINER_ENDPOINTS"])),
 				loopbackSeat("pserver", portsOf(t, theirs[0]["PADDLE_PSERVERS_IP_PORT_LIST"])),
 			},
@@ -203,7 +203,7 @@ func TestFrameworkPaddleReadsALongEndpointListFromItsFile(t *testing.T) {
 	t.Parallel()
 	python, dir := pythonEnv(t, "paddle"), t.TempDir()
 	heavy(t)
-	g := rendezvous.Generation{LeadPorts: map[string]int{"trainer": 20000}}
+	g := run.Generation{LeadPorts: map[string]int{"trainer": 20000}}
 	for range 1500 {
 		g.Seats = append(g.Seats, loopbackSeat("trainer", []int{21000, 21001, 21002, 21003, 21004, 21005, 21006, 21007}))
 	}

@@ -13,7 +13,7 @@ import (
 	"testing"
 	"time"
 
-	"nomad-driver-elastic/internal/devcluster"
+	"nomad-driver-elastic/internal/dev/devcluster"
 )
 
 func runServersAndTrainers(t *testing.T, env map[string]string) *job {

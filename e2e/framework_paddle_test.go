@@ -11,7 +11,7 @@ import (
 
 	nomad "github.com/hashicorp/nomad/api"
 
-	"nomad-driver-elastic/internal/devcluster"
+	"nomad-driver-elastic/internal/dev/devcluster"
 )
 
 func TestFrameworkPaddleTrainsThroughAScaleUpAndAKill(t *testing.T) {

@@ -13,10 +13,10 @@ import (
 	consul "github.com/hashicorp/consul/api"
 	nomad "github.com/hashicorp/nomad/api"
 
-	"nomad-driver-elastic/internal/devcluster"
-	"nomad-driver-elastic/internal/gang"
-	"nomad-driver-elastic/internal/rendezvous"
-	"nomad-driver-elastic/internal/store"
+	"nomad-driver-elastic/internal/cluster/queue"
+	"nomad-driver-elastic/internal/cluster/store"
+	"nomad-driver-elastic/internal/core/run"
+	"nomad-driver-elastic/internal/dev/devcluster"
 )
 
 const gangWorker = `echo "$ELASTIC_RANK" >> "$SHARED/ranks"; ` + untilDone
@@ -50,7 +50,7 @@ func (c *cluster) deadlock(youngerGroup string) (older, younger *job) {
 	younger.copyGroup("second")
 	younger.register()
 	for _, j := range []*job{older, younger} {
-		j.waitRun("a run that is short", func(run *rendezvous.Run) bool { return run.Short })
+		j.waitRun("a run that is short", func(record *run.Run) bool { return record.Short })
 	}
 	older.scale(3)
 	younger.scale(2)
@@ -63,13 +63,13 @@ func (j *job) copyGroup(name string) {
 	j.Spec.TaskGroups = append(j.Spec.TaskGroups, &group)
 }
 
-func (j *job) yieldRecord() (gang.Record, error) {
-	records, err := gang.Records(j.t.Context(), j.c.Consul, store.DefaultPrefix)
+func (j *job) yieldRecord() (queue.Record, error) {
+	records, err := queue.Records(j.t.Context(), j.c.Consul, store.DefaultPrefix)
 	return records[store.JobID{Namespace: j.namespace(), Job: j.ID}], err
 }
 
 // waitYield waits for a state of the job's record, "" being none, and for the sum of its counts.
-func (j *job) waitYield(state gang.State, attempt, count int) (record gang.Record) {
+func (j *job) waitYield(state queue.State, attempt, count int) (record queue.Record) {
 	j.t.Helper()
 	eventually(j.t, fmt.Sprintf("state %q in attempt %d with a count of %d", state, attempt, count), func() error {
 		var errRecord error
@@ -95,14 +95,14 @@ func (j *job) trainToTheEnd() {
 	j.t.Helper()
 	j.waitLines("ranks", 3)
 	j.finish()
-	j.waitRun("success", func(run *rendezvous.Run) bool { return run.Phase == rendezvous.Succeeded })
+	j.waitRun("success", func(record *run.Run) bool { return record.Phase == run.Succeeded })
 	j.waitComplete(3)
 }
 
 func TestGangYoungerYieldsAndBothFinish(t *testing.T) {
 	c := gangCluster(t, "30m", gangPolicies(`"read-job", "scale-job", "tag-job-version"`))
 	older, younger := c.deadlock("")
-	younger.waitYield(gang.Yielded, 1, 0)
+	younger.waitYield(queue.Yielded, 1, 0)
 	older.waitGeneration(0, 3)
 	must(t, containsAll(c.cli("nomad", "job", "scaling-events", "-verbose", younger.ID), fmt.Sprintf("yielded to job %q", older.ID)))
 
@@ -132,7 +132,7 @@ func TestGangYieldsAgainAndRespectsAStop(t *testing.T) {
 	older, younger := c.deadlock("")
 	first := older.waitGeneration(0, 3)
 	// It came back beside the older job, got the one free place, and let go of it.
-	younger.waitYield(gang.Yielded, 2, 0)
+	younger.waitYield(queue.Yielded, 2, 0)
 
 	younger.stop(false)
 	eventually(t, "the record to go", func() error {
@@ -151,9 +151,9 @@ func TestGangYieldsAgainAndRespectsAStop(t *testing.T) {
 func TestGangOlderYieldsIfTheYoungerCannot(t *testing.T) {
 	c := gangCluster(t, "30m", nil)
 	older, younger := c.deadlock("scaling {\nmin = 1\nmax = 3\n}")
-	younger.waitYield(gang.Refused, 1, 3)
+	younger.waitYield(queue.Refused, 1, 3)
 	younger.waitEvent("cannot yield", "scaling policy minimum")
-	older.waitYield(gang.Yielded, 1, 0)
+	older.waitYield(queue.Yielded, 1, 0)
 	younger.trainToTheEnd()
 	older.trainToTheEnd()
 }
@@ -162,7 +162,7 @@ func TestGangNamesTheMissingCapability(t *testing.T) {
 	c := gangCluster(t, "30m", gangPolicies(`"read-job"`))
 	_, younger := c.deadlock("")
 	younger.waitEvent("cannot yield", `capabilities = ["scale-job"]`)
-	younger.waitYield(gang.Refused, 1, 3)
+	younger.waitYield(queue.Refused, 1, 3)
 }
 
 // The record is what a driver leaves if it dies after scaling the first of two groups. A user has scaled the second since.
@@ -173,10 +173,10 @@ func TestGangRepairsAnInterruptedYield(t *testing.T) {
 	j.Spec.TaskGroups[0].Count = new(0)
 	info, _, err := c.Nomad.Jobs().Info(j.register().ID, j.query())
 	must(t, err)
-	record, err := json.Marshal(gang.Record{
-		Format: 1, State: gang.Yielded, Attempt: 1, Until: time.Now().Add(time.Hour),
-		Registration: gang.Registration{JobID: store.JobID{Namespace: j.namespace(), Job: j.ID}, CreateIndex: *info.CreateIndex},
-		Groups:       []gang.Group{{Name: "workers", Count: 1}, {Name: "second", Count: 4}},
+	record, err := json.Marshal(queue.Record{
+		Format: 1, State: queue.Yielded, Attempt: 1, Until: time.Now().Add(time.Hour),
+		Registration: queue.Registration{JobID: store.JobID{Namespace: j.namespace(), Job: j.ID}, CreateIndex: *info.CreateIndex},
+		Groups:       []queue.Group{{Name: "workers", Count: 1}, {Name: "second", Count: 4}},
 	})
 	must(t, err)
 	_, err = c.Consul.KV().Put(&consul.KVPair{Key: "elastic/.yield/default/" + j.ID, Value: record}, nil)
@@ -189,6 +189,6 @@ func TestGangRepairsAnInterruptedYield(t *testing.T) {
 	})
 	must(t, syscall.Kill(c.Clients[0].PluginPid(), syscall.SIGKILL))
 
-	j.waitYield(gang.Returned, 1, 3)
+	j.waitYield(queue.Returned, 1, 3)
 	j.trainToTheEnd()
 }

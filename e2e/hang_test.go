@@ -3,7 +3,7 @@ package e2e
 import (
 	"testing"
 
-	"nomad-driver-elastic/internal/rendezvous"
+	"nomad-driver-elastic/internal/core/run"
 )
 
 // Only rank 0 prints, and it is rank 1 that gets stuck. The script knows nothing of this driver but its generation.
@@ -31,12 +31,12 @@ func TestHangIsFoundFromOutputAndNamesTheStuckRank(t *testing.T) {
 	for _, alloc := range j.waitComplete(3) {
 		must(t, containsAll(j.events(alloc.ID), "rank 1 on client-", "hung in generation 1: no progress for", "in next_batch (worker-script:7)"))
 	}
-	run, err := j.record()
+	record, err := j.record()
 	must(t, err)
-	if run.Restarts != 1 || run.Causes[rendezvous.CauseHang] != 1 {
-		t.Errorf("run = %s", describeRun(run))
+	if record.Restarts != 1 || record.Causes[run.CauseHang] != 1 {
+		t.Errorf("run = %s", describeRun(record))
 	}
-	must(t, containsAll(run.LastFailure.Detail, "line 10, in <module>"))
+	must(t, containsAll(record.LastFailure.Detail, "line 10, in <module>"))
 }
 
 func TestStaleHeartbeatIsAHangWhateverIsPrinted(t *testing.T) {

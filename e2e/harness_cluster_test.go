@@ -9,7 +9,7 @@ import (
 	"sync"
 	"testing"
 
-	"nomad-driver-elastic/internal/devcluster"
+	"nomad-driver-elastic/internal/dev/devcluster"
 )
 
 // cluster is a cluster as one test sees it.

@@ -13,8 +13,8 @@ import (
 
 	nomad "github.com/hashicorp/nomad/api"
 
-	"nomad-driver-elastic/internal/devcluster"
-	"nomad-driver-elastic/internal/rendezvous"
+	"nomad-driver-elastic/internal/core/run"
+	"nomad-driver-elastic/internal/dev/devcluster"
 )
 
 // job is a Nomad job. When its test ends it is purged, and described first if the test failed.
@@ -79,7 +79,7 @@ func (j *job) lines(name string) []string {
 func (j *job) key(name string) string { return devcluster.JobPrefix(j.namespace(), j.ID) + name }
 
 // record reads the run record from Consul.
-func (j *job) record() (*rendezvous.Run, error) {
+func (j *job) record() (*run.Run, error) {
 	return devcluster.ReadRun(j.c.Consul, j.namespace(), j.ID)
 }
 
@@ -171,9 +171,9 @@ func (j *job) describe() string {
 	return text
 }
 
-func describeRun(run *rendezvous.Run) string {
-	return fmt.Sprintf("%s, generation %d with %d members (%s), %d restarts, waiting %q, result %q, incident %+v", run.Phase,
-		run.Generation.Number, len(run.Generation.Seats), run.Generation.Reason, run.Restarts, run.Waiting, run.Result, run.Incident)
+func describeRun(record *run.Run) string {
+	return fmt.Sprintf("%s, generation %d with %d members (%s), %d restarts, waiting %q, result %q, incident %+v", record.Phase,
+		record.Generation.Number, len(record.Generation.Seats), record.Generation.Reason, record.Restarts, record.Waiting, record.Result, record.Incident)
 }
 
 // lastEvent returns an allocation's latest task event of a type, such as "Terminated".

@@ -12,7 +12,7 @@ import (
 
 	nomad "github.com/hashicorp/nomad/api"
 
-	"nomad-driver-elastic/internal/devcluster"
+	"nomad-driver-elastic/internal/dev/devcluster"
 )
 
 // untilDone is shell that idles until job.finish is called.

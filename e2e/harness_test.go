@@ -13,8 +13,8 @@ import (
 	"testing"
 	"time"
 
-	"nomad-driver-elastic/internal/devcluster"
-	"nomad-driver-elastic/internal/toolchain"
+	"nomad-driver-elastic/internal/dev/devcluster"
+	"nomad-driver-elastic/internal/dev/toolchain"
 )
 
 // patience bounds every wait. It is long because a passing test never uses it up.

@@ -8,25 +8,25 @@ import (
 
 	nomad "github.com/hashicorp/nomad/api"
 
-	"nomad-driver-elastic/internal/devcluster"
-	"nomad-driver-elastic/internal/rendezvous"
+	"nomad-driver-elastic/internal/core/run"
+	"nomad-driver-elastic/internal/dev/devcluster"
 )
 
 // waitRun waits until the run record satisfies ok, and returns it.
-func (j *job) waitRun(what string, ok func(*rendezvous.Run) bool) (run *rendezvous.Run) {
+func (j *job) waitRun(what string, ok func(*run.Run) bool) (record *run.Run) {
 	j.t.Helper()
 	eventually(j.t, what, func() (err error) {
 		// Asked first, so that a record that is final is also the last one read.
 		allEnded := j.allEnded()
-		if run, err = j.record(); err == nil && !ok(run) {
-			err = errors.New(describeRun(run))
+		if record, err = j.record(); err == nil && !ok(record) {
+			err = errors.New(describeRun(record))
 		}
 		if err != nil && allEnded {
 			return hopeless{fmt.Errorf("every allocation has ended: %w", err)}
 		}
 		return err
 	})
-	return run
+	return record
 }
 
 // allEnded reports whether Nomad has nothing of the job running, and nothing to come.
@@ -45,10 +45,10 @@ func allocEnded(alloc *nomad.AllocationListStub) bool {
 }
 
 // waitGeneration waits for a running generation of so many members whose number is above after.
-func (j *job) waitGeneration(after uint64, members int) rendezvous.Generation {
+func (j *job) waitGeneration(after uint64, members int) run.Generation {
 	j.t.Helper()
-	return j.waitRun(fmt.Sprintf("a generation of %d members after number %d", members, after), func(run *rendezvous.Run) bool {
-		return run.Phase == rendezvous.Running && run.Generation.Number > after && len(run.Generation.Seats) == members
+	return j.waitRun(fmt.Sprintf("a generation of %d members after number %d", members, after), func(record *run.Run) bool {
+		return record.Phase == run.Running && record.Generation.Number > after && len(record.Generation.Seats) == members
 	}).Generation
 }
 
@@ -130,7 +130,7 @@ func (j *job) agentPid(allocID string) int {
 }
 
 // workerPids waits until every seat has all its workers, and returns their pids, sorted within each seat.
-func (j *job) workerPids(seats ...rendezvous.Seat) (pids []int) {
+func (j *job) workerPids(seats ...run.Seat) (pids []int) {
 	j.t.Helper()
 	for _, seat := range seats {
 		agent := j.agentPid(seat.Alloc)

@@ -10,7 +10,7 @@ import (
 	"syscall"
 	"testing"
 
-	"nomad-driver-elastic/internal/rendezvous"
+	"nomad-driver-elastic/internal/core/run"
 )
 
 var trainerLoss = regexp.MustCompile(`'loss': '?([\d.]+)`)
@@ -28,7 +28,7 @@ func TestTrainerGrowsShrinksAndRecoversWarm(t *testing.T) {
 
 	// trains waits for a generation to log a loss, and returns it with rank 0's output.
 	var losses []float64
-	trains := func(after uint64, members int) (g rendezvous.Generation, output string) {
+	trains := func(after uint64, members int) (g run.Generation, output string) {
 		g = j.waitGeneration(after, members)
 		eventually(t, "a loss", func() error {
 			output = j.c.elastic("logs", "--generation", fmt.Sprint(g.Number), "--rank", "0", j.ID).prints()

@@ -7,9 +7,9 @@ import (
 	"testing"
 	"time"
 
-	"nomad-driver-elastic/internal/devcluster"
-	"nomad-driver-elastic/internal/janitor"
-	"nomad-driver-elastic/internal/store"
+	"nomad-driver-elastic/internal/cluster/janitor"
+	"nomad-driver-elastic/internal/cluster/store"
+	"nomad-driver-elastic/internal/dev/devcluster"
 )
 
 func TestJanitorCollectsOnlyWhatNomadIsDoneWith(t *testing.T) {

@@ -13,8 +13,8 @@ import (
 
 	consul "github.com/hashicorp/consul/api"
 
-	"nomad-driver-elastic/internal/devcluster"
-	"nomad-driver-elastic/internal/rendezvous"
+	"nomad-driver-elastic/internal/core/run"
+	"nomad-driver-elastic/internal/dev/devcluster"
 )
 
 // notesItsStart is shell that adds "<generation> <rank> <restart count>" to the file "starts".
@@ -52,7 +52,7 @@ func TestSpareTakesOverAndAllExitZero(t *testing.T) {
 	before := j.waitGeneration(0, 3)
 	j.waitTagged("spare", 2)
 	for _, alloc := range j.allocs() {
-		seated := slices.ContainsFunc(before.Seats, func(s rendezvous.Seat) bool { return s.Alloc == alloc.ID })
+		seated := slices.ContainsFunc(before.Seats, func(s run.Seat) bool { return s.Alloc == alloc.ID })
 		if workers := devcluster.Workers(j.agentPid(alloc.ID)); !seated && len(workers) > 0 {
 			t.Errorf("spare %s runs %v", alloc.Name, workers)
 		}
@@ -95,8 +95,8 @@ func TestFinishedJobStartsClean(t *testing.T) {
 					j.register()
 				}
 				starts := j.waitLines("starts", 4)
-				previous = j.waitRun("a new run to succeed", func(run *rendezvous.Run) bool {
-					return run.ID != previous && run.Phase == rendezvous.Succeeded
+				previous = j.waitRun("a new run to succeed", func(record *run.Run) bool {
+					return record.ID != previous && record.Phase == run.Succeeded
 				}).ID
 				j.waitComplete(2)
 				if slices.Sort(starts); !slices.Equal(starts, []string{"1 0 0", "1 1 0", "2 0 1", "2 1 1"}) {
@@ -172,7 +172,7 @@ func TestWorkersOutliveThePluginAndTheClient(t *testing.T) {
 
 	client.Stop(syscall.SIGINT)
 	whileAway.finish()
-	whileAway.waitRun("a failure without Nomad", func(run *rendezvous.Run) bool { return run.Phase == rendezvous.Failed })
+	whileAway.waitRun("a failure without Nomad", func(record *run.Run) bool { return record.Phase == run.Failed })
 	must(t, client.Start(t.Context()))
 	unchanged("a restart of the client")
 
@@ -182,8 +182,8 @@ func TestWorkersOutliveThePluginAndTheClient(t *testing.T) {
 	good.waitLog("worker 0 is done", "worker 3 is done")
 	must(t, containsAll(bad.lastEvent(bad.waitFailed(1)[0].ID, "Terminated"), "exited 9"))
 	must(t, containsAll(whileAway.lastEvent(whileAway.waitFailed(1)[0].ID, "Terminated"), "exited 5"))
-	if run, err := good.record(); err != nil || run.Generation.Number != g.Number {
-		t.Errorf("the run is %s (%v), want generation %d", describeRun(run), err, g.Number)
+	if record, err := good.record(); err != nil || record.Generation.Number != g.Number {
+		t.Errorf("the run is %s (%v), want generation %d", describeRun(record), err, g.Number)
 	}
 }
 

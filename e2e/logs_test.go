@@ -10,8 +10,8 @@ import (
 	"syscall"
 	"testing"
 
-	"nomad-driver-elastic/internal/devcluster"
-	"nomad-driver-elastic/internal/workerlog"
+	"nomad-driver-elastic/internal/base/workerlog"
+	"nomad-driver-elastic/internal/dev/devcluster"
 )
 
 // crashOnRequest ends generation 1 when the test asks, and lets generation 2 succeed.

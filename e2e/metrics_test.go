@@ -14,8 +14,8 @@ import (
 	"syscall"
 	"testing"
 
-	"nomad-driver-elastic/internal/devcluster"
-	"nomad-driver-elastic/internal/toolchain"
+	"nomad-driver-elastic/internal/dev/devcluster"
+	"nomad-driver-elastic/internal/dev/toolchain"
 )
 
 // findPromtool takes it from PATH, or else unpacks Debian's package: installing that would start a server.

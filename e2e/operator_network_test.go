@@ -9,7 +9,7 @@ import (
 	"syscall"
 	"testing"
 
-	"nomad-driver-elastic/internal/devcluster"
+	"nomad-driver-elastic/internal/dev/devcluster"
 )
 
 const (

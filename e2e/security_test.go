@@ -11,9 +11,9 @@ import (
 
 	consul "github.com/hashicorp/consul/api"
 
-	"nomad-driver-elastic/internal/devcluster"
-	"nomad-driver-elastic/internal/rendezvous"
-	"nomad-driver-elastic/internal/store"
+	"nomad-driver-elastic/internal/cluster/store"
+	"nomad-driver-elastic/internal/core/run"
+	"nomad-driver-elastic/internal/dev/devcluster"
 )
 
 // documentedPolicy returns the block of docs/plugin.md whose first line is a comment with this title.
@@ -41,13 +41,13 @@ func TestDocumentedPoliciesSufficeUnderACLsAndTLS(t *testing.T) {
 	g := j.waitGeneration(1, 3)
 	j.waitMembersHeld(3)
 
-	run, err := j.record()
+	record, err := j.record()
 	must(t, err)
-	j.signalMember(g.Seats[g.NodeRank(run.Coordinator.Member)].Alloc, syscall.SIGKILL)
+	j.signalMember(g.Seats[g.NodeRank(record.Coordinator.Member)].Alloc, syscall.SIGKILL)
 	j.waitGeneration(g.Number, 2)
 	j.waitMembersHeld(2)
 	j.finish()
-	j.waitRun("success", func(run *rendezvous.Run) bool { return run.Phase == rendezvous.Succeeded })
+	j.waitRun("success", func(record *run.Run) bool { return record.Phase == run.Succeeded })
 	j.waitEnded(3)
 	eventually(t, "the sessions and services to go", func() error {
 		sessions, _, err := c.Consul.Session().List(nil)

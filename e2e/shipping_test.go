@@ -9,8 +9,8 @@ import (
 	"slices"
 	"testing"
 
-	"nomad-driver-elastic/internal/devcluster"
-	"nomad-driver-elastic/internal/toolchain"
+	"nomad-driver-elastic/internal/dev/devcluster"
+	"nomad-driver-elastic/internal/dev/toolchain"
 )
 
 // TestRelease builds one release, with a version that the clone's own build does not have.

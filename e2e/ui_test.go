@@ -16,8 +16,8 @@ import (
 	"github.com/go-rod/rod/lib/proto"
 	consul "github.com/hashicorp/consul/api"
 
-	"nomad-driver-elastic/internal/devcluster"
-	"nomad-driver-elastic/internal/store"
+	"nomad-driver-elastic/internal/cluster/store"
+	"nomad-driver-elastic/internal/dev/devcluster"
 )
 
 // tab is a page in headless Chromium.

@@ -11,7 +11,7 @@ FORMATS ?= deb rpm
 NFPM_VERSION := 2.45.2
 NFPM         := $(TOOLS)/nfpm-$(NFPM_VERSION)/bin/nfpm
 
-RELEASE = $(or $(VERSION),$(shell sed -n 's/^var Version = "\(.*\)"/\1/p' internal/version/version.go))
+RELEASE = $(or $(VERSION),$(shell sed -n 's/^var Version = "\(.*\)"/\1/p' internal/base/version/version.go))
 
 .PHONY: install uninstall dist
 

@@ -1,3 +1,3 @@
 .PHONY: proto
-proto: ## Regenerate internal/protocol/pb from plugin/protocol/*.proto
-	go -C tools/protogen run . $(CURDIR)/plugin/protocol $(CURDIR)/internal/protocol/pb
+proto: ## Regenerate internal/nomadplugin/pb from plugin/protocol/*.proto
+	go -C tools/protogen run . $(CURDIR)/plugin/protocol $(CURDIR)/internal/nomadplugin/pb

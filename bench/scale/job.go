@@ -10,10 +10,10 @@ import (
 
 	"github.com/google/uuid"
 
-	"nomad-driver-elastic/internal/member"
-	"nomad-driver-elastic/internal/rendezvous"
-	"nomad-driver-elastic/internal/store"
-	"nomad-driver-elastic/internal/wake"
+	"nomad-driver-elastic/internal/agent/member"
+	"nomad-driver-elastic/internal/base/wake"
+	"nomad-driver-elastic/internal/cluster/store"
+	"nomad-driver-elastic/internal/core/run"
 )
 
 const (
@@ -37,7 +37,7 @@ type job struct {
 	starts map[uint64]int
 	// formed receives the time at which the last member of a generation started it.
 	formed chan time.Time
-	exits  chan rendezvous.Exit
+	exits  chan run.Exit
 }
 
 type node struct {
@@ -51,22 +51,22 @@ func (j *job) add() error {
 	if err != nil {
 		return err
 	}
-	index, ref := len(j.members), rendezvous.JobRef{CreateIndex: 1}
-	slots := []rendezvous.Slot{{Group: "workers", Task: "train", Role: "trainer", Count: j.size + 1}}
+	index, ref := len(j.members), run.JobRef{CreateIndex: 1}
+	slots := []run.Slot{{Group: "workers", Task: "train", Role: "trainer", Count: j.size + 1}}
 	alloc := uuid.NewString()
 	workers := &idleWorkers{started: j.noteStart, changed: wake.New()}
 	ctx, kill := context.WithCancel(j.ctx)
 	n := &node{workers: workers, kill: kill, Member: member.New(member.Config{
-		Self: rendezvous.Profile{
+		Self: run.Profile{
 			ID: alloc[:8] + "-" + strings.ToLower(rand.Text()[:8]), Alloc: alloc, AllocIndex: index, Group: "workers", Task: "train",
 			Node: fmt.Sprintf("gpu-node-%04d", index), Role: "trainer", Address: "127.0.0.1", Workers: workersPerMember, Job: ref,
-			Policy: rendezvous.Policy{
-				NP: rendezvous.NP{Min: j.size, Max: j.size}, Step: 1, MaxRestarts: *rounds, JoinTimeout: patience,
+			Policy: run.Policy{
+				NP: run.NP{Min: j.size, Max: j.size}, Step: 1, MaxRestarts: *rounds, JoinTimeout: patience,
 				Settle: 2 * time.Second, Lease: *lease, StopGrace: 30 * time.Second, FailureGrace: time.Second,
 			},
 		},
 		Slots: slots, Store: store.Open(client, store.DefaultPrefix, jobID), Workers: workers, Notify: func(string) {},
-		WatchJob: func(_ context.Context, report func(*rendezvous.Job)) { report(&rendezvous.Job{Ref: ref, Slots: slots}) },
+		WatchJob: func(_ context.Context, report func(*run.Job)) { report(&run.Job{Ref: ref, Slots: slots}) },
 	})}
 	j.members = append(j.members, n)
 	j.running.Go(func() {
@@ -131,19 +131,19 @@ type idleWorkers struct {
 	changed wake.Signal
 
 	mu    sync.Mutex
-	state rendezvous.Workers
+	state run.Workers
 }
 
-func (w *idleWorkers) Start(generation rendezvous.Generation, _ int) {
+func (w *idleWorkers) Start(generation run.Generation, _ int) {
 	w.mu.Lock()
-	w.state = rendezvous.Workers{Running: true, Ports: rendezvous.Ports{Lead: 20000 + int(generation.Number)}}
+	w.state = run.Workers{Running: true, Ports: run.Ports{Lead: 20000 + int(generation.Number)}}
 	w.mu.Unlock()
 	w.started(generation.Number)
 }
 
-func (w *idleWorkers) Stop(rendezvous.Stop) { w.end(nil) }
+func (w *idleWorkers) Stop(run.Stop) { w.end(nil) }
 
-func (w *idleWorkers) end(failure *rendezvous.Failure) {
+func (w *idleWorkers) end(failure *run.Failure) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.state.Running {
@@ -152,7 +152,7 @@ func (w *idleWorkers) end(failure *rendezvous.Failure) {
 	}
 }
 
-func (w *idleWorkers) State() rendezvous.Workers {
+func (w *idleWorkers) State() run.Workers {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	return w.state

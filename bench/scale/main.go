@@ -15,7 +15,7 @@ import (
 	"syscall"
 	"time"
 
-	"nomad-driver-elastic/internal/devcluster"
+	"nomad-driver-elastic/internal/dev/devcluster"
 )
 
 var (
@@ -30,7 +30,7 @@ func main() {
 	devcluster.Init()
 	flag.Parse()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	err := run(ctx)
+	err := measureAll(ctx)
 	stop()
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "scale:", err)
@@ -38,7 +38,7 @@ func main() {
 	}
 }
 
-func run(ctx context.Context) error {
+func measureAll(ctx context.Context) error {
 	if *rounds < 1 {
 		return fmt.Errorf("-rounds %d: want at least 1", *rounds)
 	}

@@ -10,10 +10,10 @@ import (
 
 	"github.com/prometheus/procfs"
 
-	"nomad-driver-elastic/internal/devcluster"
-	"nomad-driver-elastic/internal/rendezvous"
-	"nomad-driver-elastic/internal/store"
-	"nomad-driver-elastic/internal/wake"
+	"nomad-driver-elastic/internal/base/wake"
+	"nomad-driver-elastic/internal/cluster/store"
+	"nomad-driver-elastic/internal/core/run"
+	"nomad-driver-elastic/internal/dev/devcluster"
 )
 
 // quietTime without a request ends an event, so that the services' new tags count towards it. Writes
@@ -48,7 +48,7 @@ func measure(ctx context.Context, cluster *devcluster.Cluster, size int) (measur
 	ctx, cancel := context.WithCancel(ctx)
 	r := rig{cluster: cluster, job: &job{
 		ctx: ctx, address: cluster.ConsulAddr, size: size,
-		starts: map[uint64]int{}, formed: make(chan time.Time, 1), exits: make(chan rendezvous.Exit, 1),
+		starts: map[uint64]int{}, formed: make(chan time.Time, 1), exits: make(chan run.Exit, 1),
 	}}
 	defer r.running.Wait()
 	defer cancel()
@@ -66,7 +66,7 @@ func measure(ctx context.Context, cluster *devcluster.Cluster, size int) (measur
 		return measured, err
 	}
 	for range *rounds {
-		failure, err := r.event(func(n *node) { n.workers.end(&rendezvous.Failure{ExitCode: 1, At: time.Now()}) })
+		failure, err := r.event(func(n *node) { n.workers.end(&run.Failure{ExitCode: 1, At: time.Now()}) })
 		if err != nil {
 			return measured, err
 		}

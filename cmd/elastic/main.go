@@ -5,7 +5,7 @@ import (
 	"os"
 
 	"nomad-driver-elastic/internal/cli"
-	"nomad-driver-elastic/internal/devcluster"
+	"nomad-driver-elastic/internal/dev/devcluster"
 )
 
 func main() {

@@ -4,34 +4,29 @@ import (
 	"sync"
 	"time"
 
-	"nomad-driver-elastic/internal/wake"
+	"nomad-driver-elastic/internal/agent/api"
+	"nomad-driver-elastic/internal/base/wake"
 )
 
 // maxPendingEvents is ample, since Nomad shows only a task's last ten.
 const maxPendingEvents = 32
 
-// Event is a line for a task's event list.
-type Event struct {
-	At      time.Time `json:"at"`
-	Message string    `json:"message"`
-}
-
 // outbox keeps events until a driver takes them.
 type outbox struct {
 	added   wake.Signal
 	mu      sync.Mutex
-	pending []Event
+	pending []api.Event
 }
 
 func (o *outbox) add(message string) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	o.pending = append(o.pending[max(len(o.pending)+1-maxPendingEvents, 0):], Event{time.Now(), message})
+	o.pending = append(o.pending[max(len(o.pending)+1-maxPendingEvents, 0):], api.Event{At: time.Now(), Message: message})
 	o.added.Raise()
 }
 
 // drain hands over the events in order, and keeps those from the first that send refuses.
-func (o *outbox) drain(send func(Event) error) error {
+func (o *outbox) drain(send func(api.Event) error) error {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	for ; len(o.pending) > 0; o.pending = o.pending[1:] {

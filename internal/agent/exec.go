@@ -3,8 +3,8 @@ package agent
 import (
 	"net/http"
 
-	"nomad-driver-elastic/internal/framework"
-	"nomad-driver-elastic/internal/taskexec"
+	"nomad-driver-elastic/internal/agent/api/taskexec"
+	"nomad-driver-elastic/internal/core/framework"
 )
 
 // exec runs a command with the first worker's environment, less what belongs to a generation.

@@ -1,3 +1,4 @@
+// Package agent is the process that supervises one member.
 package agent
 
 import (
@@ -12,24 +13,17 @@ import (
 	"syscall"
 	"time"
 
-	"nomad-driver-elastic/internal/member"
-	"nomad-driver-elastic/internal/nomadjob"
-	"nomad-driver-elastic/internal/rendezvous"
-	"nomad-driver-elastic/internal/sandbox"
-	"nomad-driver-elastic/internal/store"
-	"nomad-driver-elastic/internal/wake"
-	"nomad-driver-elastic/internal/worker"
-)
-
-// The descriptors that an agent inherits.
-const (
-	// verdictFD takes startedWord, or the reason why the agent could not start.
-	verdictFD = 3
-	lockFD    = 4
+	"nomad-driver-elastic/internal/agent/api"
+	"nomad-driver-elastic/internal/agent/member"
+	"nomad-driver-elastic/internal/agent/worker"
+	"nomad-driver-elastic/internal/base/wake"
+	"nomad-driver-elastic/internal/cluster/nomadjob"
+	"nomad-driver-elastic/internal/cluster/store"
+	"nomad-driver-elastic/internal/core/run"
+	"nomad-driver-elastic/internal/host/sandbox"
 )
 
 const (
-	startedWord = "started"
 	// claimTime is how long an agent waits for a sign that Nomad knows of it. A driver that dies
 	// in the middle of a start must not leave a member behind that nobody can stop.
 	claimTime = 10 * time.Minute
@@ -37,13 +31,13 @@ const (
 
 // participant is a member's part in a run, with or without Consul.
 type participant interface {
-	Run(context.Context) rendezvous.Exit
+	Run(context.Context) run.Exit
 	Leave(by time.Time)
-	Status() (rendezvous.Status, *rendezvous.Run)
+	Status() (run.Status, *run.Run)
 }
 
 type agent struct {
-	spec    Spec
+	spec    api.Spec
 	sandbox *sandbox.Sandbox
 	pool    *worker.Pool
 	member  participant
@@ -53,28 +47,28 @@ type agent struct {
 
 // Main runs an agent whose Spec is on standard input, and returns the process's exit code.
 func Main() int {
-	syscall.CloseOnExec(verdictFD)
-	syscall.CloseOnExec(lockFD)
+	syscall.CloseOnExec(api.VerdictFD)
+	syscall.CloseOnExec(api.LockFD)
 	// The heap is small, so collecting it more often costs nothing and keeps it so.
 	debug.SetGCPercent(25)
 	terminated := make(chan os.Signal, 1)
 	signal.Notify(terminated, syscall.SIGTERM, syscall.SIGINT)
 
 	a := &agent{events: outbox{added: wake.New()}, claimed: wake.New()}
-	verdict := os.NewFile(verdictFD, "verdict")
+	verdict := os.NewFile(api.VerdictFD, "verdict")
 	if err := a.start(os.Stdin); err != nil {
 		a.release()
 		_, _ = io.WriteString(verdict, err.Error())
 		return 1
 	}
-	_, _ = io.WriteString(verdict, startedWord)
+	_, _ = io.WriteString(verdict, api.StartedWord)
 	_ = verdict.Close()
 
 	go func() {
 		<-terminated
 		a.leave(a.spec.Self.Policy.StopGrace + 2*time.Second)
 	}()
-	exit := rendezvous.Exit{Code: 1, Message: "Nomad never took charge of the task"}
+	exit := run.Exit{Code: 1, Message: "Nomad never took charge of the task"}
 	select {
 	case <-a.claimed:
 		exit = a.member.Run(context.Background())
@@ -82,12 +76,12 @@ func Main() int {
 	}
 	a.release()
 
-	result := Result{Exit: exit, KeepRecord: exit.KeepRecord, At: time.Now()}
-	_ = a.events.drain(func(event Event) error {
+	result := api.Result{Exit: exit, KeepRecord: exit.KeepRecord, At: time.Now()}
+	_ = a.events.drain(func(event api.Event) error {
 		result.Events = append(result.Events, event)
 		return nil
 	})
-	if err := a.spec.Dir.writeResult(result); err != nil {
+	if err := a.spec.Dir.WriteResult(result); err != nil {
 		fmt.Fprintf(os.Stderr, "cannot store the result (%s): %v\n", exit.Message, err)
 		return 1
 	}
@@ -104,8 +98,8 @@ func (a *agent) start(input io.Reader) (err error) {
 		return fmt.Errorf("the agent is started by the driver, with its spec on standard input: %w", err)
 	}
 	spec := &a.spec
-	stdout, errOut := openFIFO(spec.Sandbox.AllocDir, spec.StdoutPath)
-	stderr, errErr := openFIFO(spec.Sandbox.AllocDir, spec.StderrPath)
+	stdout, errOut := api.OpenFIFO(spec.Sandbox.AllocDir, spec.StdoutPath)
+	stderr, errErr := api.OpenFIFO(spec.Sandbox.AllocDir, spec.StderrPath)
 	if err := errors.Join(errOut, errErr); err != nil {
 		return err
 	}
@@ -152,9 +146,9 @@ func (a *agent) newMember() (participant, error) {
 	}
 	return member.New(member.Config{
 		Self: spec.Self, Slots: spec.Slots, Store: store.Open(consul, spec.Prefix, spec.Job), Workers: a.pool, Notify: a.events.add,
-		WatchJob: func(ctx context.Context, report func(*rendezvous.Job)) {
+		WatchJob: func(ctx context.Context, report func(*run.Job)) {
 			away := false
-			nomadjob.Watch(ctx, nomad, spec.Job.Namespace, spec.Job.Job, func(job *rendezvous.Job, err error) {
+			nomadjob.Watch(ctx, nomad, spec.Job.Namespace, spec.Job.Job, func(job *run.Job, err error) {
 				if err != nil && !away {
 					a.events.add("The run keeps the count that it last saw, as Nomad's API does not give the job: " + err.Error())
 				}

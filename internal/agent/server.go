@@ -4,19 +4,11 @@ import (
 	"encoding/json"
 	"net"
 	"net/http"
-	"syscall"
 	"time"
 
-	"nomad-driver-elastic/internal/taskexec"
+	"nomad-driver-elastic/internal/agent/api"
+	"nomad-driver-elastic/internal/agent/api/taskexec"
 )
-
-type stopRequest struct {
-	Within time.Duration `json:"within_ns"`
-}
-
-type signalRequest struct {
-	Signal syscall.Signal `json:"signal"`
-}
 
 // serve answers the driver until the process ends.
 func (a *agent) serve() error {
@@ -24,9 +16,9 @@ func (a *agent) serve() error {
 	routes.HandleFunc("GET /v1/events", a.streamEvents)
 	routes.HandleFunc("GET /v1/status", a.status)
 	routes.HandleFunc("POST "+taskexec.Path, a.exec)
-	routes.Handle("POST /v1/stop", accept(func(r stopRequest) { a.leave(r.Within) }))
-	routes.Handle("POST /v1/signal", accept(func(r signalRequest) { a.pool.Signal(r.Signal) }))
-	return a.spec.Dir.withSocket(func(path string) error {
+	routes.Handle("POST /v1/stop", accept(func(r api.StopRequest) { a.leave(r.Within) }))
+	routes.Handle("POST /v1/signal", accept(func(r api.SignalRequest) { a.pool.Signal(r.Signal) }))
+	return a.spec.Dir.WithSocket(func(path string) error {
 		listener, err := net.Listen("unix", path)
 		if err == nil {
 			server := &http.Server{Handler: routes, ReadHeaderTimeout: time.Minute}
@@ -50,7 +42,7 @@ func accept[Request any](act func(Request)) http.HandlerFunc {
 
 func (a *agent) status(w http.ResponseWriter, _ *http.Request) {
 	self := &a.spec.Self
-	status := Status{Job: a.spec.Job, Alloc: self.Alloc, Task: self.Task, Role: self.Role, Member: self.ID}
+	status := api.Status{Job: a.spec.Job, Alloc: self.Alloc, Task: self.Task, Role: self.Role, Member: self.ID}
 	status.Status, status.Run = a.member.Status()
 	_ = json.NewEncoder(w).Encode(status)
 }
@@ -59,7 +51,7 @@ func (a *agent) status(w http.ResponseWriter, _ *http.Request) {
 func (a *agent) streamEvents(w http.ResponseWriter, r *http.Request) {
 	a.claimed.Raise()
 	control := http.NewResponseController(w)
-	send := func(event Event) error {
+	send := func(event api.Event) error {
 		// The outbox is locked meanwhile, so a frozen driver must not hold it for long.
 		_ = control.SetWriteDeadline(time.Now().Add(100 * time.Millisecond))
 		if err := json.NewEncoder(w).Encode(event); err != nil {

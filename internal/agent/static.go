@@ -8,17 +8,17 @@ import (
 	"sync"
 	"time"
 
-	"nomad-driver-elastic/internal/framework"
-	"nomad-driver-elastic/internal/member"
-	"nomad-driver-elastic/internal/rendezvous"
-	"nomad-driver-elastic/internal/wake"
+	"nomad-driver-elastic/internal/agent/member"
+	"nomad-driver-elastic/internal/base/wake"
+	"nomad-driver-elastic/internal/core/framework"
+	"nomad-driver-elastic/internal/core/run"
 )
 
 // static is a member of a job that lists its addresses. It has one generation and needs no Consul.
 type static struct {
-	generation rendezvous.Generation
+	generation run.Generation
 	nodeRank   int
-	policy     rendezvous.Policy
+	policy     run.Policy
 	workers    member.Workers
 	notify     func(string)
 	// claim keeps a second member on this machine from taking the same entry of the list.
@@ -53,15 +53,15 @@ func (s *static) Leave(by time.Time) {
 	s.leaving.Raise()
 }
 
-func (s *static) Status() (rendezvous.Status, *rendezvous.Run) {
-	return rendezvous.Status{
-		Activity: rendezvous.Training, Generation: s.generation.Number, NodeRank: s.nodeRank,
+func (s *static) Status() (run.Status, *run.Run) {
+	return run.Status{
+		Activity: run.Training, Generation: s.generation.Number, NodeRank: s.nodeRank,
 		FirstRank: s.generation.FirstRank(s.nodeRank),
 		Sentence:  fmt.Sprintf("node rank %d of %d", s.nodeRank, len(s.generation.Seats)),
 	}, nil
 }
 
-func (s *static) Run(context.Context) rendezvous.Exit {
+func (s *static) Run(context.Context) run.Exit {
 	defer func() { _ = s.claim.Close() }()
 	status, _ := s.Status()
 	s.notify(fmt.Sprintf("Generation %d: %s: fixed by paddle.ips", status.Generation, status.Sentence))
@@ -74,13 +74,13 @@ func (s *static) Run(context.Context) rendezvous.Exit {
 		hung := (state.Quiet && !state.Starting) || (state.Stalled && !state.Saving)
 		switch {
 		case state.Broken != "":
-			return rendezvous.Exit{Code: 1, Message: state.Broken}
+			return run.Exit{Code: 1, Message: state.Broken}
 		case !state.Running:
 			return s.exit(state, !leaveBy.IsZero())
 		case !leaveBy.IsZero():
-			s.workers.Stop(rendezvous.Stop{Grace: max(min(s.policy.StopGrace, time.Until(leaveBy)-time.Second/2), 0)})
+			s.workers.Stop(run.Stop{Grace: max(min(s.policy.StopGrace, time.Until(leaveBy)-time.Second/2), 0)})
 		case state.Failure != nil || hung:
-			s.workers.Stop(rendezvous.Stop{Grace: s.policy.FailureGrace, Failed: true, Hung: state.Failure == nil})
+			s.workers.Stop(run.Stop{Grace: s.policy.FailureGrace, Failed: true, Hung: state.Failure == nil})
 		}
 		select {
 		case <-s.workers.Changed():
@@ -89,16 +89,16 @@ func (s *static) Run(context.Context) rendezvous.Exit {
 	}
 }
 
-func (s *static) exit(state rendezvous.Workers, left bool) rendezvous.Exit {
+func (s *static) exit(state run.Workers, left bool) run.Exit {
 	switch {
 	case left:
-		return rendezvous.Exit{}
+		return run.Exit{}
 	case state.Succeeded:
-		return rendezvous.Exit{Message: "Every worker of this member exited 0"}
+		return run.Exit{Message: "Every worker of this member exited 0"}
 	case state.Failure == nil:
-		return rendezvous.Exit{Code: 1, Message: "The member failed: no progress for hang_timeout"}
+		return run.Exit{Code: 1, Message: "The member failed: no progress for hang_timeout"}
 	}
 	cause := *state.Failure
 	cause.Generation, cause.Node = s.generation.Number, s.generation.Seats[s.nodeRank].Address
-	return rendezvous.Exit{Code: max(cause.ExitCode, 1), Message: "The member failed: " + cause.String(), OutOfMem: cause.OutOfMem}
+	return run.Exit{Code: max(cause.ExitCode, 1), Message: "The member failed: " + cause.String(), OutOfMem: cause.OutOfMem}
 }

@@ -8,12 +8,12 @@ import (
 	"slices"
 	"time"
 
+	"nomad-driver-elastic/internal/base/wake"
 	"nomad-driver-elastic/internal/cli/display"
 	"nomad-driver-elastic/internal/cli/logs"
 	"nomad-driver-elastic/internal/cli/remote"
 	"nomad-driver-elastic/internal/cli/report"
-	"nomad-driver-elastic/internal/store"
-	"nomad-driver-elastic/internal/wake"
+	"nomad-driver-elastic/internal/cluster/store"
 )
 
 const (

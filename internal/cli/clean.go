@@ -8,8 +8,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"nomad-driver-elastic/internal/cli/remote"
-	"nomad-driver-elastic/internal/gang"
-	"nomad-driver-elastic/internal/store"
+	"nomad-driver-elastic/internal/cluster/queue"
+	"nomad-driver-elastic/internal/cluster/store"
 )
 
 // cleanAttempts is how often clean reads again when the run record changes under it.
@@ -88,7 +88,7 @@ func (c *cleanCommand) checkEnded(ctx context.Context, alive bool) error {
 	if err != nil {
 		return err
 	}
-	if yield.State == gang.Yielded {
+	if yield.State == queue.Yielded {
 		return fmt.Errorf("job %q has only yielded to another, and will return; stop it first, or use --force", c.id.Job)
 	}
 	if job != nil && !remote.Dead(job) {

@@ -9,9 +9,9 @@ import (
 
 	"golang.org/x/term"
 
+	"nomad-driver-elastic/internal/base/printable"
 	"nomad-driver-elastic/internal/cli/display"
 	"nomad-driver-elastic/internal/cli/logs"
-	"nomad-driver-elastic/internal/printable"
 )
 
 // console is standard output or standard error.

@@ -9,8 +9,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"nomad-driver-elastic/internal/devcluster"
-	"nomad-driver-elastic/internal/toolchain"
+	"nomad-driver-elastic/internal/dev/devcluster"
+	"nomad-driver-elastic/internal/dev/toolchain"
 )
 
 const maxDevClients = 64

@@ -10,13 +10,13 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"nomad-driver-elastic/internal/base/wake"
 	"nomad-driver-elastic/internal/cli/display"
 	"nomad-driver-elastic/internal/cli/logs"
 	"nomad-driver-elastic/internal/cli/remote"
 	"nomad-driver-elastic/internal/cli/report"
-	"nomad-driver-elastic/internal/rendezvous"
-	"nomad-driver-elastic/internal/store"
-	"nomad-driver-elastic/internal/wake"
+	"nomad-driver-elastic/internal/cluster/store"
+	"nomad-driver-elastic/internal/core/run"
 )
 
 type logsCommand struct {
@@ -74,11 +74,11 @@ func (l *logsCommand) run(ctx context.Context, cluster *remote.Cluster, id store
 		return err
 	}
 	if facts.Keys, err = cluster.Snapshot(ctx, id); err != nil {
-		facts.Keys = &rendezvous.Snapshot{}
+		facts.Keys = &run.Snapshot{}
 		l.errs.say("Warning: earlier runs may be mixed in, as %v", err)
 	}
-	if run := facts.Run(); run != nil && !l.follow && l.filter.Generation > run.Generation.Number {
-		return fmt.Errorf("--generation %d: the latest is %d", l.filter.Generation, run.Generation.Number)
+	if record := facts.Run(); record != nil && !l.follow && l.filter.Generation > record.Generation.Number {
+		return fmt.Errorf("--generation %d: the latest is %d", l.filter.Generation, record.Generation.Number)
 	}
 	printer := l.out.linePrinter(l.filter.Generation == 0)
 	complete := true

@@ -10,7 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"nomad-driver-elastic/internal/cli/remote"
-	"nomad-driver-elastic/internal/store"
+	"nomad-driver-elastic/internal/cluster/store"
 )
 
 // paddleFlags are those of `python -m paddle.distributed.elastic`. That form of scale and clean

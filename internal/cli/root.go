@@ -10,9 +10,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"nomad-driver-elastic/internal/base/printable"
+	"nomad-driver-elastic/internal/base/version"
 	"nomad-driver-elastic/internal/cli/launch"
-	"nomad-driver-elastic/internal/printable"
-	"nomad-driver-elastic/internal/version"
 )
 
 // exitError ends the command with a code other than 1.

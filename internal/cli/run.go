@@ -12,7 +12,7 @@ import (
 	"nomad-driver-elastic/internal/cli/display"
 	"nomad-driver-elastic/internal/cli/launch"
 	"nomad-driver-elastic/internal/cli/remote"
-	"nomad-driver-elastic/internal/store"
+	"nomad-driver-elastic/internal/cluster/store"
 )
 
 type runCommand struct {

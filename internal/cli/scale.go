@@ -14,8 +14,8 @@ import (
 	"nomad-driver-elastic/internal/cli/remote"
 	"nomad-driver-elastic/internal/cli/report"
 	"nomad-driver-elastic/internal/cli/resize"
-	"nomad-driver-elastic/internal/rendezvous"
-	"nomad-driver-elastic/internal/store"
+	"nomad-driver-elastic/internal/cluster/store"
+	"nomad-driver-elastic/internal/core/run"
 )
 
 type scaleCommand struct {
@@ -47,7 +47,7 @@ Paddle's form, "elastic --elastic_server HOST:PORT --job_id JOB --np N scale", s
 			if len(args) > 0 {
 				size = args[1]
 			}
-			if s.request.NP, err = rendezvous.ParseNP(size); err != nil {
+			if s.request.NP, err = run.ParseNP(size); err != nil {
 				return fmt.Errorf("np = %q: %w", size, err)
 			}
 			switch {

@@ -11,9 +11,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"nomad-driver-elastic/internal/base/wake"
 	"nomad-driver-elastic/internal/cli/display"
 	"nomad-driver-elastic/internal/cli/report"
-	"nomad-driver-elastic/internal/wake"
 )
 
 // view is a reading of the cluster. It describes it as of any time: as a report, and laid out.

@@ -13,10 +13,10 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"nomad-driver-elastic/internal/base/printable"
 	"nomad-driver-elastic/internal/cli/remote"
-	"nomad-driver-elastic/internal/endpoint"
-	"nomad-driver-elastic/internal/printable"
-	"nomad-driver-elastic/internal/store"
+	"nomad-driver-elastic/internal/cluster/client"
+	"nomad-driver-elastic/internal/cluster/store"
 )
 
 // Each of these flags stands in for a variable, so both mean just what they do to nomad and consul.
@@ -73,11 +73,11 @@ func (t target) connectTo(consulAddress string) (cluster *remote.Cluster, err er
 	if cluster.Prefix == "" {
 		return nil, fmt.Errorf("--prefix %q: want the prefix in the driver's config", os.Getenv("ELASTIC_PREFIX"))
 	}
-	if cluster.Nomad, err = (endpoint.Settings{}).Nomad(); err != nil {
+	if cluster.Nomad, err = (client.Settings{}).Nomad(); err != nil {
 		return nil, fmt.Errorf("the settings for Nomad: %w", cmp.Or(errors.Unwrap(err), err))
 	}
 	// As a setting, the token also wins over CONSUL_HTTP_TOKEN_FILE.
-	if cluster.Consul, err = (endpoint.Settings{Address: consulAddress, Token: t.given("consul-token")}).Consul(); err != nil {
+	if cluster.Consul, err = (client.Settings{Address: consulAddress, Token: t.given("consul-token")}).Consul(); err != nil {
 		return nil, fmt.Errorf("the settings for Consul: %w", cmp.Or(errors.Unwrap(err), err))
 	}
 	return cluster, nil

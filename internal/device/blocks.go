@@ -9,7 +9,8 @@ import (
 	"slices"
 	"strings"
 
-	"nomad-driver-elastic/internal/grant"
+	"nomad-driver-elastic/internal/core/grant"
+	"nomad-driver-elastic/internal/host/devices"
 )
 
 // blockSource finds the devices that the config's device blocks describe.
@@ -25,10 +26,10 @@ func (s blockSource) Discover() ([]Device, error) {
 		block, path string
 	}
 	var (
-		devices []Device
-		errs    []error
-		byNode  = map[grant.Node]claim{}
-		byID    = map[string]claim{}
+		all    []Device
+		errs   []error
+		byNode = map[devices.Node]claim{}
+		byID   = map[string]claim{}
 	)
 	for _, block := range s.blocks {
 		shared := expand(block.Shared, true)
@@ -37,7 +38,7 @@ func (s blockSource) Discover() ([]Device, error) {
 				continue
 			}
 			found := s.describe(block, path, shared)
-			node, notNode := grant.StatNode(path)
+			node, notNode := devices.StatNode(path)
 			first, taken := byNode[node]
 			clash := "which are one device"
 			if notNode != nil || !taken {
@@ -46,18 +47,18 @@ func (s blockSource) Discover() ([]Device, error) {
 			}
 			if taken {
 				err := fmt.Errorf("%s claims %s and %s claims %s, %s", first.block, first.path, block.name, path, clash)
-				devices[first.index].Problem = err.Error()
+				all[first.index].Problem = err.Error()
 				errs = append(errs, err)
 				continue
 			}
-			byID[found.ID] = claim{len(devices), block.name, path}
+			byID[found.ID] = claim{len(all), block.name, path}
 			if notNode == nil {
 				byNode[node] = byID[found.ID]
 			}
-			devices = append(devices, found)
+			all = append(all, found)
 		}
 	}
-	return devices, errors.Join(errs...)
+	return all, errors.Join(errs...)
 }
 
 func (s blockSource) describe(block Block, path string, shared []string) Device {

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"sync"
 
-	"nomad-driver-elastic/internal/grant"
+	"nomad-driver-elastic/internal/host/devices"
 )
 
 const vanished = "the device is no longer found"
@@ -15,7 +15,7 @@ type entry struct {
 	Device
 	source int
 	// numbers are the device's own nodes when they were last there.
-	numbers []grant.Node
+	numbers []devices.Node
 }
 
 // catalog joins the sources' devices, and remembers those that vanish.
@@ -72,7 +72,7 @@ func record(entries []entry, found entry) []entry {
 		return entries
 	}
 	for _, other := range entries {
-		if other.source != found.source && slices.ContainsFunc(found.numbers, func(n grant.Node) bool {
+		if other.source != found.source && slices.ContainsFunc(found.numbers, func(n devices.Node) bool {
 			return slices.Contains(other.numbers, n)
 		}) {
 			return entries

@@ -10,7 +10,7 @@ import (
 	"tags.cncf.io/container-device-interface/pkg/cdi"
 	specs "tags.cncf.io/container-device-interface/specs-go"
 
-	"nomad-driver-elastic/internal/grant"
+	"nomad-driver-elastic/internal/core/grant"
 )
 
 // cdiSource finds the devices that Container Device Interface specs describe.

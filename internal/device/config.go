@@ -10,7 +10,7 @@ import (
 	"strings"
 	"time"
 
-	"nomad-driver-elastic/internal/schema"
+	"nomad-driver-elastic/internal/nomadplugin/schema"
 )
 
 // Schema is the plugin's config block.

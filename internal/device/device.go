@@ -5,8 +5,8 @@ package device
 import (
 	"os"
 
-	"nomad-driver-elastic/internal/grant"
-	"nomad-driver-elastic/internal/protocol/pb"
+	"nomad-driver-elastic/internal/host/devices"
+	"nomad-driver-elastic/internal/nomadplugin/pb"
 )
 
 // Source finds one family of devices. Stats may be called while Discover runs.
@@ -84,7 +84,7 @@ func (d Device) fault() string {
 	}
 	for _, paths := range [][]Path{d.Own, d.Shared} {
 		for _, path := range paths {
-			if _, err := grant.StatNode(path.Host); err != nil {
+			if _, err := devices.StatNode(path.Host); err != nil {
 				return err.Error()
 			}
 		}
@@ -98,10 +98,10 @@ func (d Device) fault() string {
 }
 
 // nodes returns those of the device's own nodes that exist.
-func (d Device) nodes() []grant.Node {
-	var nodes []grant.Node
+func (d Device) nodes() []devices.Node {
+	var nodes []devices.Node
 	for _, path := range d.Own {
-		if node, err := grant.StatNode(path.Host); err == nil {
+		if node, err := devices.StatNode(path.Host); err == nil {
 			nodes = append(nodes, node)
 		}
 	}

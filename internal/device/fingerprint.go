@@ -11,26 +11,27 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/emptypb"
 
-	"nomad-driver-elastic/internal/grant"
-	"nomad-driver-elastic/internal/protocol"
-	"nomad-driver-elastic/internal/protocol/pb"
+	"nomad-driver-elastic/internal/core/grant"
+	"nomad-driver-elastic/internal/host/devices"
+	"nomad-driver-elastic/internal/nomadplugin"
+	"nomad-driver-elastic/internal/nomadplugin/pb"
 )
 
 // Fingerprint reports the devices at once, and again whenever they or their health change.
 func (p *Plugin) Fingerprint(_ *emptypb.Empty, stream pb.DevicePlugin_FingerprintServer) error {
-	devices, period, err := p.configured()
+	found, period, err := p.configured()
 	if err != nil {
 		return err
 	}
 	var (
 		sent      *pb.DeviceFingerprint
-		published []grant.Node
+		published []devices.Node
 		complaint string
 		problems  = map[string]string{}
 	)
 	for {
-		err := devices.refresh()
-		entries := devices.list()
+		err := found.refresh()
+		entries := found.list()
 		// The driver must know of a device before Nomad hands it to anyone.
 		if nodes := managedNodes(entries); !slices.Equal(nodes, published) {
 			if failed := p.publish(nodes); failed != nil {
@@ -58,8 +59,8 @@ func (p *Plugin) Fingerprint(_ *emptypb.Empty, stream pb.DevicePlugin_Fingerprin
 	}
 }
 
-func managedNodes(entries []entry) []grant.Node {
-	var nodes []grant.Node
+func managedNodes(entries []entry) []devices.Node {
+	var nodes []devices.Node
 	for _, e := range entries {
 		nodes = append(nodes, e.numbers...)
 	}
@@ -134,7 +135,7 @@ func attributes(members []entry) map[string]*pb.Attribute {
 	for _, e := range members {
 		maps.Copy(all, e.Attributes)
 		if e.DriverVersion != "" {
-			all["driver_version"] = protocol.String(e.DriverVersion)
+			all["driver_version"] = nomadplugin.String(e.DriverVersion)
 		}
 		if e.MemoryMiB > 0 {
 			memory = append(memory, e.MemoryMiB)
@@ -144,10 +145,10 @@ func attributes(members []entry) map[string]*pb.Attribute {
 		}
 	}
 	if len(memory) > 0 {
-		all["memory"] = protocol.Int(slices.Min(memory), "MiB")
+		all["memory"] = nomadplugin.Int(slices.Min(memory), "MiB")
 	}
 	if len(buses) > 0 {
-		all["pci_bus_ids"] = protocol.String(strings.Join(buses, ","))
+		all["pci_bus_ids"] = nomadplugin.String(strings.Join(buses, ","))
 	}
 	return all
 }

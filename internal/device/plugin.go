@@ -7,8 +7,8 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"nomad-driver-elastic/internal/grant"
-	"nomad-driver-elastic/internal/protocol/pb"
+	"nomad-driver-elastic/internal/host/devices"
+	"nomad-driver-elastic/internal/nomadplugin/pb"
 )
 
 // Plugin serves Nomad's device API.
@@ -18,7 +18,7 @@ type Plugin struct {
 	// nvidia is passed in so that this package needs no cgo.
 	nvidia func(Config) Source
 	// inventory is empty when no driver could enforce it.
-	inventory grant.Inventory
+	inventory devices.Inventory
 
 	mu        sync.Mutex
 	catalog   *catalog
@@ -27,7 +27,7 @@ type Plugin struct {
 }
 
 // NewPlugin returns a plugin that waits to be configured.
-func NewPlugin(logger hclog.Logger, nvidia func(Config) Source, inventory grant.Inventory) *Plugin {
+func NewPlugin(logger hclog.Logger, nvidia func(Config) Source, inventory devices.Inventory) *Plugin {
 	return &Plugin{logger: logger, nvidia: nvidia, inventory: inventory}
 }
 
@@ -65,7 +65,7 @@ func (p *Plugin) configured() (*catalog, time.Duration, error) {
 }
 
 // publish tells the driver which nodes to keep from tasks.
-func (p *Plugin) publish(nodes []grant.Node) error {
+func (p *Plugin) publish(nodes []devices.Node) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.inventory == "" || len(nodes) == 0 && !p.published {

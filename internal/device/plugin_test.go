@@ -16,8 +16,9 @@ import (
 	"github.com/zclconf/go-cty/cty/json"
 	"github.com/zclconf/go-cty/cty/msgpack"
 
-	"nomad-driver-elastic/internal/grant"
-	"nomad-driver-elastic/internal/protocol/pb"
+	"nomad-driver-elastic/internal/core/grant"
+	"nomad-driver-elastic/internal/host/devices"
+	"nomad-driver-elastic/internal/nomadplugin/pb"
 )
 
 func must(t testing.TB, err error) {
@@ -64,7 +65,7 @@ func (*fixedSource) Stats(Device) []Stat           { return []Stat{MemoryStat(1<
 // newRig takes pairs of a name and the node in /dev that it stands for.
 func newRig(t *testing.T, links ...string) rig {
 	r := rig{t: t, dir: t.TempDir(), gpus: &fixedSource{}}
-	r.Plugin = NewPlugin(hclog.NewNullLogger(), func(Config) Source { return r.gpus }, grant.Inventory(filepath.Join(t.TempDir(), "inventory")))
+	r.Plugin = NewPlugin(hclog.NewNullLogger(), func(Config) Source { return r.gpus }, devices.Inventory(filepath.Join(t.TempDir(), "inventory")))
 	for link := range slices.Chunk(links, 2) {
 		r.link(link[0], link[1])
 	}

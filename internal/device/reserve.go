@@ -9,8 +9,8 @@ import (
 	"strconv"
 	"strings"
 
-	"nomad-driver-elastic/internal/grant"
-	"nomad-driver-elastic/internal/protocol/pb"
+	"nomad-driver-elastic/internal/core/grant"
+	"nomad-driver-elastic/internal/nomadplugin/pb"
 )
 
 // Reserve says what a task needs in order to use the devices that Nomad picked for it.

@@ -6,7 +6,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
-	"nomad-driver-elastic/internal/protocol/pb"
+	"nomad-driver-elastic/internal/nomadplugin/pb"
 )
 
 const minStatsInterval = 100 * time.Millisecond

@@ -5,17 +5,17 @@ import (
 	"fmt"
 	"os"
 
+	"nomad-driver-elastic/internal/base/version"
 	"nomad-driver-elastic/internal/device"
 	"nomad-driver-elastic/internal/device/nvidia"
-	"nomad-driver-elastic/internal/grant"
-	"nomad-driver-elastic/internal/protocol"
-	"nomad-driver-elastic/internal/version"
+	"nomad-driver-elastic/internal/host/devices"
+	"nomad-driver-elastic/internal/nomadplugin"
 )
 
 const name = "nomad-device-elastic"
 
 func main() {
-	if !protocol.LaunchedByNomad(os.Getenv) {
+	if !nomadplugin.LaunchedByNomad(os.Getenv) {
 		fmt.Printf("%s %s is a Nomad plugin: put it in the client's plugin_dir.\n", name, version.Version)
 		return
 	}
@@ -27,16 +27,16 @@ func main() {
 
 func serve() error {
 	// Only a driver that is root can keep a task from a device.
-	var inventory grant.Inventory
+	var inventory devices.Inventory
 	if os.Geteuid() == 0 {
 		var err error
-		if inventory, err = grant.ClientInventory(); err != nil {
+		if inventory, err = devices.ClientInventory(); err != nil {
 			return err
 		}
 	}
-	logger := protocol.NewLogger()
+	logger := nomadplugin.NewLogger()
 	plugin := device.NewPlugin(logger, nvidia.New, inventory)
-	protocol.ServeDevice(protocol.Plugin{
+	nomadplugin.ServeDevice(nomadplugin.Plugin{
 		Name:      name,
 		Version:   version.Version,
 		Schema:    device.Schema.Spec(),

@@ -7,14 +7,15 @@ import (
 
 	"nomad-driver-elastic/driver"
 	"nomad-driver-elastic/internal/agent"
-	"nomad-driver-elastic/internal/version"
+	"nomad-driver-elastic/internal/agent/api"
+	"nomad-driver-elastic/internal/base/version"
 )
 
 func main() {
 	switch {
 	case len(os.Args) < 2:
 		driver.Serve()
-	case os.Args[1] == agent.Command:
+	case os.Args[1] == api.Command:
 		os.Exit(agent.Main())
 	case os.Args[1] == "--version":
 		fmt.Println("nomad-driver-elastic", version.Version)

@@ -18,7 +18,7 @@ OUT_OF_THE_WAY = 200
 
 
 class Channel:
-    """Each message is one line of JSON. internal/warm/protocol.go defines them."""
+    """Each message is one line of JSON. internal/agent/worker/preload/protocol.go defines them."""
 
     def __init__(self) -> None:
         self.descriptor = INHERITED_DESCRIPTOR

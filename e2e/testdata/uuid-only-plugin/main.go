@@ -8,9 +8,9 @@ import (
 
 	"google.golang.org/protobuf/types/known/emptypb"
 
-	"nomad-driver-elastic/internal/protocol"
-	"nomad-driver-elastic/internal/protocol/pb"
-	"nomad-driver-elastic/internal/schema"
+	"nomad-driver-elastic/internal/nomadplugin"
+	"nomad-driver-elastic/internal/nomadplugin/pb"
+	"nomad-driver-elastic/internal/nomadplugin/schema"
 )
 
 type plugin struct {
@@ -42,11 +42,11 @@ func (plugin) Stats(_ *pb.DeviceStatsArgs, stream pb.DevicePlugin_StatsServer) e
 }
 
 func main() {
-	protocol.ServeDevice(protocol.Plugin{
+	nomadplugin.ServeDevice(nomadplugin.Plugin{
 		Name:      "nvidia-gpu",
 		Version:   "1.0.0",
 		Schema:    schema.Object{"enabled": schema.Attr(schema.Bool)}.Spec(),
 		Configure: func(*pb.ConfigArgs) error { return nil },
-		Logger:    protocol.NewLogger(),
+		Logger:    nomadplugin.NewLogger(),
 	}, plugin{})
 }

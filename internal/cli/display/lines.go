@@ -4,8 +4,8 @@ import (
 	"regexp"
 	"strings"
 
-	"nomad-driver-elastic/internal/printable"
-	"nomad-driver-elastic/internal/workerlog"
+	"nomad-driver-elastic/internal/base/printable"
+	"nomad-driver-elastic/internal/base/workerlog"
 )
 
 var (

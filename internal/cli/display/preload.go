@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"nomad-driver-elastic/internal/cli/report"
-	"nomad-driver-elastic/internal/rendezvous"
+	"nomad-driver-elastic/internal/core/run"
 )
 
 // maxNamed keeps a line about many members short.
@@ -60,14 +60,14 @@ func coldReasons(job report.Job) []string {
 
 // Warmth says how the members' next start will go. It is empty while one of them is warming.
 func Warmth(job report.Job) string {
-	if slices.ContainsFunc(job.Members, func(m report.Member) bool { return m.Preload != nil && m.Preload.Next == string(rendezvous.Warming) }) {
+	if slices.ContainsFunc(job.Members, func(m report.Member) bool { return m.Preload != nil && m.Preload.Next == string(run.Warming) }) {
 		return ""
 	}
 	return strings.Join(grouped(job, "The next start on %s is %s.", func(p report.Preload) string {
 		if p.Reason == "" {
 			return p.Next
 		}
-		if p.Next == string(rendezvous.Warm) {
+		if p.Next == string(run.Warm) {
 			return fmt.Sprintf("warm; the last was %s: %s", p.Started, p.Reason)
 		}
 		return p.Next + ": " + p.Reason

@@ -7,7 +7,7 @@ import (
 	"time"
 	"unicode/utf8"
 
-	"nomad-driver-elastic/internal/printable"
+	"nomad-driver-elastic/internal/base/printable"
 )
 
 // Colour is an ANSI graphic rendition.

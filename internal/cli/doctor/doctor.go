@@ -13,8 +13,8 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"nomad-driver-elastic/internal/cli/remote"
-	"nomad-driver-elastic/internal/endpoint"
-	"nomad-driver-elastic/internal/store"
+	"nomad-driver-elastic/internal/cluster/client"
+	"nomad-driver-elastic/internal/cluster/store"
 )
 
 // Severity says whether a finding keeps jobs from running.
@@ -95,7 +95,7 @@ func examineNamespace(ctx context.Context, cluster *remote.Cluster) []Finding {
 	}
 	// Nomad checks the token before it looks for the job, and a request without a count scales nothing.
 	_, _, err := cluster.Nomad.Jobs().Scale(".elastic-doctor", "none", nil, "", false, nil, remote.Write(ctx, cluster.Namespace))
-	if endpoint.Refused(err) {
+	if client.Refused(err) {
 		rule := fmt.Sprintf(`namespace %q { policy = "write" }`, cluster.Namespace)
 		return []Finding{failed(Warning, " for a change, so scale and run will not work", remote.NomadRuleError(err, rule))}
 	}

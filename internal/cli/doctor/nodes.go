@@ -9,9 +9,9 @@ import (
 
 	nomad "github.com/hashicorp/nomad/api"
 
+	"nomad-driver-elastic/internal/base/version"
 	"nomad-driver-elastic/internal/cli/display"
-	"nomad-driver-elastic/internal/nomadjob"
-	"nomad-driver-elastic/internal/version"
+	"nomad-driver-elastic/internal/cluster/nomadjob"
 )
 
 const (

@@ -12,15 +12,15 @@ import (
 	"strings"
 	"time"
 
-	"nomad-driver-elastic/internal/framework"
-	"nomad-driver-elastic/internal/jobspec"
-	"nomad-driver-elastic/internal/rendezvous"
+	"nomad-driver-elastic/internal/core/framework"
+	"nomad-driver-elastic/internal/core/jobspec"
+	"nomad-driver-elastic/internal/core/run"
 )
 
 // Job is a checked command line.
 type Job struct {
 	Name, Namespace, NodePool string
-	NP                        rendezvous.NP
+	NP                        run.NP
 	// Config is as the driver will receive it.
 	Config      jobspec.Raw
 	KillTimeout time.Duration
@@ -110,7 +110,7 @@ func (o *Options) environment(job *Job) error {
 }
 
 func (o *Options) size(job *Job) (err error) {
-	if job.NP, err = rendezvous.ParseNP(o.nnodes); err != nil {
+	if job.NP, err = run.ParseNP(o.nnodes); err != nil {
 		return fmt.Errorf("--nnodes %q: %w", o.nnodes, err)
 	}
 	if o.standalone && job.NP.Max > 1 {
@@ -162,17 +162,17 @@ func importedFramework(files []File) string {
 func (o *Options) resources(job *Job, clients Clients) error {
 	workers := 0
 	switch n, err := strconv.Atoi(o.nproc); {
-	case err == nil && n >= 1 && n <= rendezvous.MaxWorkersPerMember:
+	case err == nil && n >= 1 && n <= run.MaxWorkersPerMember:
 		workers = n
 	case o.nproc == "cpu":
-		workers = min(clients.Cores(job.NodePool), rendezvous.MaxWorkersPerMember)
+		workers = min(clients.Cores(job.NodePool), run.MaxWorkersPerMember)
 	case slices.Contains(deviceTypes, o.nproc):
 		if !o.given("device") {
 			o.device = o.nproc
 		}
 	case o.nproc != "auto":
 		return fmt.Errorf(`--nproc-per-node %q: want "auto", "cpu", a type of device (%s) or a number from 1 to %d`,
-			o.nproc, strings.Join(deviceTypes, ", "), rendezvous.MaxWorkersPerMember)
+			o.nproc, strings.Join(deviceTypes, ", "), run.MaxWorkersPerMember)
 	}
 	if workers > 0 {
 		job.Config.NProc = new(workers)
@@ -207,8 +207,8 @@ func (o *Options) devices(job *Job, workers int, clients Clients) (err error) {
 	switch {
 	case job.Devices > 0:
 	case o.gpus != "auto":
-		if job.Devices, err = strconv.Atoi(o.gpus); err != nil || job.Devices < 0 || job.Devices > rendezvous.MaxWorkersPerMember {
-			return fmt.Errorf(`--gpus-per-node %q: want "auto" or a number from 0 to %d`, o.gpus, rendezvous.MaxWorkersPerMember)
+		if job.Devices, err = strconv.Atoi(o.gpus); err != nil || job.Devices < 0 || job.Devices > run.MaxWorkersPerMember {
+			return fmt.Errorf(`--gpus-per-node %q: want "auto" or a number from 0 to %d`, o.gpus, run.MaxWorkersPerMember)
 		}
 	case o.nproc == "cpu":
 	case slices.Contains(deviceTypes, o.nproc) || o.given("device") || clients.HasDevice(job.NodePool, job.Device):

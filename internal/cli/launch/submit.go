@@ -8,7 +8,7 @@ import (
 	nomad "github.com/hashicorp/nomad/api"
 
 	"nomad-driver-elastic/internal/cli/remote"
-	"nomad-driver-elastic/internal/store"
+	"nomad-driver-elastic/internal/cluster/store"
 )
 
 // submittedKey marks a job as this command's. Its value makes Nomad run an unchanged job again.

@@ -7,7 +7,7 @@ import (
 	"context"
 	"slices"
 
-	"nomad-driver-elastic/internal/workerlog"
+	"nomad-driver-elastic/internal/base/workerlog"
 )
 
 const (

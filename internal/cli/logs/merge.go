@@ -9,8 +9,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"nomad-driver-elastic/internal/base/workerlog"
 	"nomad-driver-elastic/internal/cli/remote"
-	"nomad-driver-elastic/internal/workerlog"
 )
 
 // Line is one line of a worker's output. Text has no newline, and is valid only during the call.

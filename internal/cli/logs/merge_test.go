@@ -10,8 +10,8 @@ import (
 	"strings"
 	"testing"
 
-	"nomad-driver-elastic/internal/worker/output"
-	"nomad-driver-elastic/internal/workerlog"
+	"nomad-driver-elastic/internal/agent/worker/output"
+	"nomad-driver-elastic/internal/base/workerlog"
 )
 
 // diskFolder is a local directory. It calls meanwhile before each request, as a writer may act then.

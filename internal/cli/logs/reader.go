@@ -10,9 +10,9 @@ import (
 
 	"nomad-driver-elastic/internal/cli/remote"
 	"nomad-driver-elastic/internal/cli/report"
-	"nomad-driver-elastic/internal/endpoint"
-	"nomad-driver-elastic/internal/nomadjob"
-	"nomad-driver-elastic/internal/rendezvous"
+	"nomad-driver-elastic/internal/cluster/client"
+	"nomad-driver-elastic/internal/cluster/nomadjob"
+	"nomad-driver-elastic/internal/core/run"
 )
 
 const (
@@ -45,7 +45,7 @@ func (r *Reader) Read(ctx context.Context, facts *remote.Facts) error {
 		return ctx.Err()
 	}
 	for _, s := range sources {
-		if endpoint.Refused(s.err) {
+		if client.Refused(s.err) {
 			return s.err
 		}
 		if s.err != nil && s.err.Error() != s.told {
@@ -104,15 +104,15 @@ func (r *Reader) due(facts *remote.Facts) (due []*source) {
 
 // fromEarlierRun leaves out the allocations of a job's earlier runs, whose generations have the same numbers.
 func fromEarlierRun(facts *remote.Facts, alloc *nomad.AllocationListStub, task *nomad.TaskState) bool {
-	run := facts.Run()
+	record := facts.Run()
 	switch {
 	case remote.Live(alloc):
 		return false
-	case run == nil:
+	case record == nil:
 		return alloc.JobVersion < *facts.Job.Version && !*facts.Job.Stop
-	case slices.ContainsFunc(run.Generation.Seats, func(seat rendezvous.Seat) bool { return seat.Alloc == alloc.ID }),
-		run.LastFailure != nil && run.LastFailure.Alloc == alloc.ID:
+	case slices.ContainsFunc(record.Generation.Seats, func(seat run.Seat) bool { return seat.Alloc == alloc.ID }),
+		record.LastFailure != nil && record.LastFailure.Alloc == alloc.ID:
 		return false
 	}
-	return !task.FinishedAt.IsZero() && task.FinishedAt.Before(run.Began)
+	return !task.FinishedAt.IsZero() && task.FinishedAt.Before(record.Began)
 }

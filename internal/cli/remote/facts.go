@@ -11,10 +11,10 @@ import (
 	nomad "github.com/hashicorp/nomad/api"
 	"golang.org/x/sync/errgroup"
 
-	"nomad-driver-elastic/internal/gang"
-	"nomad-driver-elastic/internal/nomadjob"
-	"nomad-driver-elastic/internal/rendezvous"
-	"nomad-driver-elastic/internal/store"
+	"nomad-driver-elastic/internal/cluster/nomadjob"
+	"nomad-driver-elastic/internal/cluster/queue"
+	"nomad-driver-elastic/internal/cluster/store"
+	"nomad-driver-elastic/internal/core/run"
 )
 
 // Parallel bounds the requests in flight, well below the servers' limits on connections.
@@ -23,7 +23,7 @@ const Parallel = 8
 // Facts is what Consul and Nomad say of one job.
 type Facts struct {
 	ID   store.JobID
-	Keys *rendezvous.Snapshot
+	Keys *run.Snapshot
 	// Job is nil if Nomad does not have the job, or if NomadErr is set.
 	Job    *nomad.Job
 	Allocs []*nomad.AllocationListStub
@@ -32,7 +32,7 @@ type Facts struct {
 	Scheduling bool
 	NomadErr   error
 	// Yield is the job's turn at making room for another. Its State is empty if it has had none.
-	Yield gang.Record
+	Yield queue.Record
 }
 
 // Facts reads a job. It needs Consul, but does without Nomad if the job has keys.
@@ -97,7 +97,7 @@ func (f *Facts) checkElastic() error {
 
 // Ended reports whether Nomad is done with the job, and its allocations have all ended.
 func (f *Facts) Ended() bool {
-	return f.NomadErr == nil && (f.Job == nil || Dead(f.Job)) && !slices.ContainsFunc(f.Allocs, Live) && f.Yield.State != gang.Yielded
+	return f.NomadErr == nil && (f.Job == nil || Dead(f.Job)) && !slices.ContainsFunc(f.Allocs, Live) && f.Yield.State != queue.Yielded
 }
 
 func (c *Cluster) askNomad(ctx context.Context, facts *Facts) (err error) {
@@ -121,20 +121,20 @@ func (c *Cluster) askNomad(ctx context.Context, facts *Facts) (err error) {
 
 // Run returns the record of the job's present run. It returns nil if there is none, or if the
 // record is what an earlier run left behind.
-func (f *Facts) Run() *rendezvous.Run {
-	run := f.Keys.Run
-	if run == nil || f.Job == nil {
-		return run
+func (f *Facts) Run() *run.Run {
+	record := f.Keys.Run
+	if record == nil || f.Job == nil {
+		return record
 	}
-	if run.Job.CreateIndex != *f.Job.CreateIndex {
+	if record.Job.CreateIndex != *f.Job.CreateIndex {
 		return nil
 	}
-	newer := func(alloc *nomad.AllocationListStub) bool { return alloc.JobVersion > run.Job.Version }
-	runAgain := *f.Job.Version > run.Job.Version && !*f.Job.Stop && (!Dead(f.Job) || slices.ContainsFunc(f.Allocs, newer))
-	if run.Phase.Over() && runAgain {
+	newer := func(alloc *nomad.AllocationListStub) bool { return alloc.JobVersion > record.Job.Version }
+	runAgain := *f.Job.Version > record.Job.Version && !*f.Job.Stop && (!Dead(f.Job) || slices.ContainsFunc(f.Allocs, newer))
+	if record.Phase.Over() && runAgain {
 		return nil
 	}
-	return run
+	return record
 }
 
 // Listing is the elastic jobs of the cluster's namespace.

@@ -13,10 +13,10 @@ import (
 	consul "github.com/hashicorp/consul/api"
 	nomad "github.com/hashicorp/nomad/api"
 
-	"nomad-driver-elastic/internal/endpoint"
-	"nomad-driver-elastic/internal/gang"
-	"nomad-driver-elastic/internal/rendezvous"
-	"nomad-driver-elastic/internal/store"
+	"nomad-driver-elastic/internal/cluster/client"
+	"nomad-driver-elastic/internal/cluster/queue"
+	"nomad-driver-elastic/internal/cluster/store"
+	"nomad-driver-elastic/internal/core/run"
 )
 
 // RequestTime bounds a request that does not wait for a change. It outlasts an election.
@@ -44,7 +44,7 @@ func Write(ctx context.Context, namespace string) *nomad.WriteOptions {
 }
 
 // Snapshot reads a job's keys.
-func (c *Cluster) Snapshot(ctx context.Context, id store.JobID) (*rendezvous.Snapshot, error) {
+func (c *Cluster) Snapshot(ctx context.Context, id store.JobID) (*run.Snapshot, error) {
 	ctx, cancel := context.WithTimeout(ctx, RequestTime)
 	defer cancel()
 	snapshot, _, err := c.Keys(id).ReadAll(ctx, 0)
@@ -56,7 +56,7 @@ func (c *Cluster) Snapshot(ctx context.Context, id store.JobID) (*rendezvous.Sna
 }
 
 // Empty reports whether a job has no keys.
-func Empty(s *rendezvous.Snapshot) bool {
+func Empty(s *run.Snapshot) bool {
 	return s.Index == 0 && len(s.Members)+len(s.NP)+len(s.Unreadable) == 0
 }
 
@@ -72,21 +72,21 @@ func (c *Cluster) Job(ctx context.Context, id store.JobID) (*nomad.Job, error) {
 }
 
 // Yield reads what is recorded of a job's yielding to another. job is Nomad's, or nil.
-func (c *Cluster) Yield(ctx context.Context, id store.JobID, job *nomad.Job) (gang.Record, error) {
+func (c *Cluster) Yield(ctx context.Context, id store.JobID, job *nomad.Job) (queue.Record, error) {
 	if job == nil || *job.Stop {
-		return gang.Record{}, nil
+		return queue.Record{}, nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, RequestTime)
 	defer cancel()
-	records, err := gang.Records(ctx, c.Consul, c.Prefix)
+	records, err := queue.Records(ctx, c.Consul, c.Prefix)
 	if records == nil {
-		return gang.Record{}, c.ConsulError(err, "read")
+		return queue.Record{}, c.ConsulError(err, "read")
 	}
 	// The drivers ignore a record that cannot be read, and so does this.
 	if record := records[id]; record.CreateIndex == *job.CreateIndex {
 		return record, nil
 	}
-	return gang.Record{}, nil
+	return queue.Record{}, nil
 }
 
 // Allocations lists the allocations of a job's current registration.
@@ -149,7 +149,7 @@ func explain(err error, program, addressVariable, tokenVariable, rule string) er
 	switch {
 	case err == nil, errors.Is(err, context.Canceled):
 		return err
-	case endpoint.Refused(err):
+	case client.Refused(err):
 		return &Problem{program + " refused the token", fmt.Sprintf("set %s to one with the policy %s", tokenVariable, rule), err}
 	case errors.As(err, &request):
 		address := request.URL

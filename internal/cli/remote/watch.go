@@ -6,10 +6,10 @@ import (
 
 	consul "github.com/hashicorp/consul/api"
 
-	"nomad-driver-elastic/internal/nomadjob"
-	"nomad-driver-elastic/internal/rendezvous"
-	"nomad-driver-elastic/internal/store"
-	"nomad-driver-elastic/internal/wake"
+	"nomad-driver-elastic/internal/base/wake"
+	"nomad-driver-elastic/internal/cluster/nomadjob"
+	"nomad-driver-elastic/internal/cluster/store"
+	"nomad-driver-elastic/internal/core/run"
 )
 
 const (
@@ -24,7 +24,7 @@ const (
 func (c *Cluster) WatchJob(ctx context.Context, id store.JobID) wake.Signal {
 	changed := wake.New()
 	go c.watchKeys(ctx, id.Dir(c.Prefix), jobPace, changed)
-	go nomadjob.Watch(ctx, c.Nomad, id.Namespace, id.Job, func(*rendezvous.Job, error) { changed.Raise() })
+	go nomadjob.Watch(ctx, c.Nomad, id.Namespace, id.Job, func(*run.Job, error) { changed.Raise() })
 	return changed
 }
 

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"nomad-driver-elastic/internal/cli/remote"
-	"nomad-driver-elastic/internal/rendezvous"
+	"nomad-driver-elastic/internal/core/run"
 )
 
 // OfAll describes every job of a listing.
@@ -59,10 +59,10 @@ func Of(facts *remote.Facts, now time.Time) Job {
 	return job
 }
 
-func (j *Job) addRoles(run *rendezvous.Run) {
-	for _, r := range run.Roles {
+func (j *Job) addRoles(record *run.Run) {
+	for _, r := range record.Roles {
 		role := Role{Name: r.Name, NP: r.NP.String(), Step: r.Step}
-		for _, slot := range run.Slots {
+		for _, slot := range record.Slots {
 			if slot.Role == r.Name {
 				role.Count += slot.Count
 			}
@@ -80,12 +80,12 @@ func (j *Job) addRoles(run *rendezvous.Run) {
 	}
 }
 
-func (j *Job) addTimes(run *rendezvous.Run, until time.Time) {
-	j.Began = &run.Began
-	j.TrainingSeconds = seconds(run.TimeTraining(until))
+func (j *Job) addTimes(record *run.Run, until time.Time) {
+	j.Began = &record.Began
+	j.TrainingSeconds = seconds(record.TimeTraining(until))
 	// The record's times come from other machines' clocks.
-	j.ElapsedSeconds = max(seconds(until.Sub(run.Began)), j.TrainingSeconds)
-	for _, period := range run.History {
+	j.ElapsedSeconds = max(seconds(until.Sub(record.Began)), j.TrainingSeconds)
+	for _, period := range record.History {
 		j.History = append(j.History, Generation{
 			Number: period.Generation, Members: period.Members, Workers: period.Workers, Began: period.Began,
 			Seconds: seconds(cmp.Or(period.Ended, until).Sub(period.Began)), DowntimeSeconds: seconds(period.Downtime),
@@ -97,9 +97,9 @@ func (j *Job) addTimes(run *rendezvous.Run, until time.Time) {
 func seconds(d time.Duration) float64 { return float64(max(d, 0).Milliseconds()) / 1000 }
 
 // lastSignOfLife stands in for the end of a run that nobody was left to end.
-func lastSignOfLife(facts *remote.Facts, run *rendezvous.Run) time.Time {
-	times := []time.Time{run.Began}
-	for _, period := range run.History {
+func lastSignOfLife(facts *remote.Facts, record *run.Run) time.Time {
+	times := []time.Time{record.Began}
+	for _, period := range record.History {
 		times = append(times, period.Began, period.Ended)
 	}
 	for _, alloc := range facts.Allocs {

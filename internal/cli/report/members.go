@@ -4,26 +4,26 @@ import (
 	"cmp"
 	"slices"
 
-	"nomad-driver-elastic/internal/rendezvous"
-	"nomad-driver-elastic/internal/store"
+	"nomad-driver-elastic/internal/cluster/store"
+	"nomad-driver-elastic/internal/core/run"
 )
 
 // members lists the latest generation, then every other live member.
-func members(keys *rendezvous.Snapshot, run *rendezvous.Run) []Member {
-	if run == nil {
-		run = &rendezvous.Run{}
+func members(keys *run.Snapshot, record *run.Run) []Member {
+	if record == nil {
+		record = &run.Run{}
 	}
-	unseated := map[string]rendezvous.Entry{}
+	unseated := map[string]run.Entry{}
 	for _, entry := range keys.Members {
 		unseated[entry.ID] = entry
 	}
 	list := []Member{}
 	rank, anyAlive := 0, store.Alive(keys)
-	for nodeRank, seat := range run.Generation.Seats {
+	for nodeRank, seat := range record.Generation.Seats {
 		entry := unseated[seat.Member]
 		delete(unseated, seat.Member)
 		member := Member{
-			NodeRank: &nodeRank, State: seatedState(run, seat, entry, anyAlive), Role: seat.Role, Node: seat.Node,
+			NodeRank: &nodeRank, State: seatedState(record, seat, entry, anyAlive), Role: seat.Role, Node: seat.Node,
 			Alloc: seat.Alloc, Address: seat.Address, DeviceType: seat.DeviceType, Devices: []string{},
 		}
 		if entry.Member != nil {
@@ -38,32 +38,32 @@ func members(keys *rendezvous.Snapshot, run *rendezvous.Run) []Member {
 	for _, entry := range unseated {
 		if entry.Held {
 			list = append(list, Member{
-				Ranks: []int{}, State: unseatedState(run, entry), Role: entry.Role, Node: entry.Node, Alloc: entry.Alloc,
+				Ranks: []int{}, State: unseatedState(record, entry), Role: entry.Role, Node: entry.Node, Alloc: entry.Alloc,
 				Address: entry.Address, DeviceType: entry.DeviceType, Devices: append([]string{}, entry.Devices...), Preload: preload(entry),
 			})
 		}
 	}
-	slices.SortFunc(list[len(run.Generation.Seats):], func(a, b Member) int {
+	slices.SortFunc(list[len(record.Generation.Seats):], func(a, b Member) int {
 		return cmp.Or(cmp.Compare(a.Role, b.Role), cmp.Compare(a.Node, b.Node), cmp.Compare(a.Alloc, b.Alloc), cmp.Compare(a.State, b.State))
 	})
 	return list
 }
 
-func preload(entry rendezvous.Entry) *Preload {
-	if entry.Preload == (rendezvous.Preload{}) {
+func preload(entry run.Entry) *Preload {
+	if entry.Preload == (run.Preload{}) {
 		return nil
 	}
 	return &Preload{Started: string(entry.Preload.Started), Next: string(entry.Preload.Next), Reason: entry.Preload.Reason}
 }
 
-func seatedState(run *rendezvous.Run, seat rendezvous.Seat, entry rendezvous.Entry, anyAlive bool) MemberState {
-	running := run.Phase == rendezvous.Running
-	started := entry.Member != nil && entry.Run == run.ID && entry.Started == run.Generation.Number
-	cause := run.LastFailure
+func seatedState(record *run.Run, seat run.Seat, entry run.Entry, anyAlive bool) MemberState {
+	running := record.Phase == run.Running
+	started := entry.Member != nil && entry.Run == record.ID && entry.Started == record.Generation.Number
+	cause := record.LastFailure
 	switch {
-	case run.Phase == rendezvous.Succeeded, running && started && entry.Succeeded:
+	case record.Phase == run.Succeeded, running && started && entry.Succeeded:
 		return MemberFinished
-	case run.Phase == rendezvous.Failed && cause != nil && cause.Generation == run.Generation.Number && cause.Member == seat.Member:
+	case record.Phase == run.Failed && cause != nil && cause.Generation == record.Generation.Number && cause.Member == seat.Member:
 		return MemberFailed
 	case !entry.Held && running && anyAlive:
 		return MemberSilent
@@ -79,13 +79,13 @@ func seatedState(run *rendezvous.Run, seat rendezvous.Seat, entry rendezvous.Ent
 	return MemberTraining
 }
 
-func unseatedState(run *rendezvous.Run, entry rendezvous.Entry) MemberState {
+func unseatedState(record *run.Run, entry run.Entry) MemberState {
 	switch {
 	case entry.Leaving, entry.Running:
 		return MemberStopping
-	case slices.ContainsFunc(run.Bans, func(ban rendezvous.Ban) bool { return ban.Covers(&entry.Profile) }):
+	case slices.ContainsFunc(record.Bans, func(ban run.Ban) bool { return ban.Covers(&entry.Profile) }):
 		return MemberBanned
-	case run.Phase == rendezvous.Running:
+	case record.Phase == run.Running:
 		return MemberSpare
 	}
 	return MemberWaiting

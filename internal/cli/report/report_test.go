@@ -12,35 +12,35 @@ import (
 	nomad "github.com/hashicorp/nomad/api"
 
 	"nomad-driver-elastic/internal/cli/remote"
-	"nomad-driver-elastic/internal/gang"
-	"nomad-driver-elastic/internal/rendezvous"
-	"nomad-driver-elastic/internal/store"
+	"nomad-driver-elastic/internal/cluster/queue"
+	"nomad-driver-elastic/internal/cluster/store"
+	"nomad-driver-elastic/internal/core/run"
 )
 
 var began = time.Date(2030, 1, 2, 3, 0, 0, 0, time.UTC)
 
 // training is a job of one member in its second generation.
 func training() *remote.Facts {
-	member := &rendezvous.Member{
-		Profile: rendezvous.Profile{ID: "m", Role: "trainer", Devices: []string{"GPU-a", "GPU-b"}},
-		Report:  rendezvous.Report{Run: "r", Started: 2, Running: true},
+	member := &run.Member{
+		Profile: run.Profile{ID: "m", Role: "trainer", Devices: []string{"GPU-a", "GPU-b"}},
+		Report:  run.Report{Run: "r", Started: 2, Running: true},
 	}
-	run := &rendezvous.Run{
-		ID: "r", Job: rendezvous.JobRef{CreateIndex: 7}, Phase: rendezvous.Running, Restarts: 1, MaxRestarts: 3,
-		Roles: []rendezvous.Role{{Name: "trainer", NP: rendezvous.NP{Min: 1, Max: 4}, Step: 1}},
-		Slots: []rendezvous.Slot{{Role: "trainer", Count: 1}},
-		Generation: rendezvous.Generation{Number: 2, Seats: []rendezvous.Seat{
+	record := &run.Run{
+		ID: "r", Job: run.JobRef{CreateIndex: 7}, Phase: run.Running, Restarts: 1, MaxRestarts: 3,
+		Roles: []run.Role{{Name: "trainer", NP: run.NP{Min: 1, Max: 4}, Step: 1}},
+		Slots: []run.Slot{{Role: "trainer", Count: 1}},
+		Generation: run.Generation{Number: 2, Seats: []run.Seat{
 			{Member: "m", Alloc: "a1", Node: "gpu-1", Role: "trainer", Address: "10.0.0.1", Workers: 2, DeviceType: "gpu"},
 		}},
-		LastFailure: &rendezvous.Failure{Generation: 1, Rank: 1, Node: "gpu-1", Alloc: "a1", ExitCode: 1, Summary: "boom", Detail: "boom", Peers: 1},
+		LastFailure: &run.Failure{Generation: 1, Rank: 1, Node: "gpu-1", Alloc: "a1", ExitCode: 1, Summary: "boom", Detail: "boom", Peers: 1},
 		Began:       began, Trained: time.Minute,
-		History: []rendezvous.Period{
-			{Generation: 2, Members: 1, Workers: 2, Began: began.Add(2 * time.Minute), Cause: rendezvous.CauseFailure, Reason: "boom", Downtime: time.Second},
+		History: []run.Period{
+			{Generation: 2, Members: 1, Workers: 2, Began: began.Add(2 * time.Minute), Cause: run.CauseFailure, Reason: "boom", Downtime: time.Second},
 		},
 	}
 	return &remote.Facts{
 		ID:   store.JobID{Namespace: "default", Job: "train"},
-		Keys: &rendezvous.Snapshot{Run: run, Index: 1, Members: []rendezvous.Entry{{Member: member, Held: true}}},
+		Keys: &run.Snapshot{Run: record, Index: 1, Members: []run.Entry{{Member: member, Held: true}}},
 		Job:  &nomad.Job{CreateIndex: new(uint64(7)), Version: new(uint64(0)), Stop: new(false), Status: new("running")},
 	}
 }
@@ -72,14 +72,14 @@ func TestState(t *testing.T) {
 		"being stopped":        {func(f *remote.Facts) { *f.Job.Stop = true }, Waiting, "are leaving"},
 		"yielded": {func(f *remote.Facts) {
 			allGone(f)
-			*f.Job.Status, f.Yield.State = "dead", gang.Yielded
+			*f.Job.Status, f.Yield.State = "dead", queue.Yielded
 		}, Yielded, "yielded to job"},
 		"failed, then run again": {func(f *remote.Facts) {
 			allGone(f)
-			f.Keys.Run.Phase, *f.Job.Version = rendezvous.Failed, 1
+			f.Keys.Run.Phase, *f.Job.Version = run.Failed, 1
 		}, Waiting, "0 of"},
 		"failed, then stopped": {func(f *remote.Facts) {
-			f.Keys.Run.Phase, f.Keys.Run.Result, *f.Job.Version, *f.Job.Stop = rendezvous.Failed, "boom", 1, true
+			f.Keys.Run.Phase, f.Keys.Run.Result, *f.Job.Version, *f.Job.Stop = run.Failed, "boom", 1, true
 		}, Failed, "boom"},
 		"from a later release": {func(f *remote.Facts) { f.Keys.Run, f.Keys.Damaged, f.Keys.Newer = nil, "format 2", true }, Damaged, "newer elastic"},
 	} {

@@ -9,46 +9,46 @@ import (
 	nomad "github.com/hashicorp/nomad/api"
 
 	"nomad-driver-elastic/internal/cli/remote"
-	"nomad-driver-elastic/internal/gang"
-	"nomad-driver-elastic/internal/nomadjob"
-	"nomad-driver-elastic/internal/rendezvous"
-	"nomad-driver-elastic/internal/store"
+	"nomad-driver-elastic/internal/cluster/nomadjob"
+	"nomad-driver-elastic/internal/cluster/queue"
+	"nomad-driver-elastic/internal/cluster/store"
+	"nomad-driver-elastic/internal/core/run"
 )
 
 // state weighs the record against who is alive: the last member to go leaves it as it was.
-func state(facts *remote.Facts, run *rendezvous.Run) (State, string) {
+func state(facts *remote.Facts, record *run.Run) (State, string) {
 	alive := store.Alive(facts.Keys)
 	switch {
 	case facts.Keys.Newer:
 		return Damaged, "the run record in Consul cannot be read: " + facts.Keys.Damaged + "; use a newer elastic command"
 	case facts.Keys.Damaged != "":
 		return Damaged, "the run record in Consul cannot be read: " + facts.Keys.Damaged + "; live members write it again, and `elastic clean` removes it"
-	case run != nil && run.Phase == rendezvous.Succeeded:
-		return Succeeded, run.Result
-	case run != nil && run.Phase == rendezvous.Failed:
-		return Failed, run.Result
-	case facts.Yield.State == gang.Yielded:
+	case record != nil && record.Phase == run.Succeeded:
+		return Succeeded, record.Result
+	case record != nil && record.Phase == run.Failed:
+		return Failed, record.Result
+	case facts.Yield.State == queue.Yielded:
 		return Yielded, facts.Yield.Describe()
 	case !alive:
-		return withoutMembers(facts, run)
+		return withoutMembers(facts, record)
 	case facts.Job != nil && *facts.Job.Stop:
 		return Waiting, "the job was stopped, and its members are leaving"
-	case run == nil:
+	case record == nil:
 		return Waiting, withNomad("the run to begin", facts)
-	case run.Phase == rendezvous.Running && awaitedServer(facts.Keys, run) != "":
-		return Waiting, "the server at " + awaitedServer(facts.Keys, run) + " to listen"
-	case run.Phase == rendezvous.Running && run.Waiting == "":
+	case record.Phase == run.Running && awaitedServer(facts.Keys, record) != "":
+		return Waiting, "the server at " + awaitedServer(facts.Keys, record) + " to listen"
+	case record.Phase == run.Running && record.Waiting == "":
 		return Training, facts.Blocked
-	case run.Phase == rendezvous.Running:
-		return Training, withNomad(run.Waiting, facts)
+	case record.Phase == run.Running:
+		return Training, withNomad(record.Waiting, facts)
 	}
-	return Waiting, withNomad(cmp.Or(run.Waiting, "the next generation"), facts)
+	return Waiting, withNomad(cmp.Or(record.Waiting, "the next generation"), facts)
 }
 
 // awaitedServer is an address for which workers of the running generation are held, or empty.
-func awaitedServer(keys *rendezvous.Snapshot, run *rendezvous.Run) string {
+func awaitedServer(keys *run.Snapshot, record *run.Run) string {
 	for _, entry := range keys.Members {
-		if entry.Held && entry.Run == run.ID && entry.Started == run.Generation.Number && entry.Awaiting != "" {
+		if entry.Held && entry.Run == record.ID && entry.Started == record.Generation.Number && entry.Awaiting != "" {
 			return entry.Awaiting
 		}
 	}
@@ -60,7 +60,7 @@ func withNomad(reason string, facts *remote.Facts) string {
 	if facts.Blocked != "" && !strings.Contains(reason, " blocked: ") {
 		reason += "; " + facts.Blocked
 	}
-	if facts.Yield.State == gang.Refused {
+	if facts.Yield.State == queue.Refused {
 		reason += "; " + facts.Yield.Describe()
 	}
 	if failure := StartFailure(facts); failure != "" {
@@ -69,7 +69,7 @@ func withNomad(reason string, facts *remote.Facts) string {
 	return reason
 }
 
-func withoutMembers(facts *remote.Facts, run *rendezvous.Run) (State, string) {
+func withoutMembers(facts *remote.Facts, record *run.Run) (State, string) {
 	job := facts.Job
 	switch {
 	case facts.NomadErr != nil:
@@ -79,8 +79,8 @@ func withoutMembers(facts *remote.Facts, run *rendezvous.Run) (State, string) {
 	case *job.Stop:
 		return Stopped, "the job was stopped"
 	case !remote.Dead(job):
-		return expecting(facts, run)
-	case run != nil:
+		return expecting(facts, record)
+	case record != nil:
 		return Stopped, withNomad("no member is alive, and Nomad will place no more", facts)
 	}
 	latest := slices.DeleteFunc(slices.Clone(facts.Allocs), func(alloc *nomad.AllocationListStub) bool {
@@ -98,7 +98,7 @@ func withoutMembers(facts *remote.Facts, run *rendezvous.Run) (State, string) {
 }
 
 // expecting describes a job that has no members, but that Nomad is working on.
-func expecting(facts *remote.Facts, run *rendezvous.Run) (State, string) {
+func expecting(facts *remote.Facts, record *run.Run) (State, string) {
 	wanted, running := 0, 0
 	for _, slot := range nomadjob.Slots(facts.Job) {
 		wanted += slot.Count
@@ -108,7 +108,7 @@ func expecting(facts *remote.Facts, run *rendezvous.Run) (State, string) {
 			running++
 		}
 	}
-	if run == nil && running > 0 && static(facts.Job) {
+	if record == nil && running > 0 && static(facts.Job) {
 		return Training, "paddle.ips fixes its members, so it keeps no record in Consul"
 	}
 	reason := fmt.Sprintf("0 of %d members", wanted)

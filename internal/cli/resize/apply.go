@@ -9,8 +9,8 @@ import (
 
 	"nomad-driver-elastic/internal/cli/remote"
 	"nomad-driver-elastic/internal/cli/report"
-	"nomad-driver-elastic/internal/rendezvous"
-	"nomad-driver-elastic/internal/store"
+	"nomad-driver-elastic/internal/cluster/store"
+	"nomad-driver-elastic/internal/core/run"
 )
 
 // Apply writes the np key and then the count, since a range holds while the count is inside it.
@@ -59,7 +59,7 @@ func (p Plan) setCount(ctx context.Context, cluster *remote.Cluster, id store.Jo
 	return remote.NomadError(err, id.Namespace, "scale-job")
 }
 
-func (p Plan) setNP(ctx context.Context, cluster *remote.Cluster, id store.JobID, np rendezvous.NP) error {
+func (p Plan) setNP(ctx context.Context, cluster *remote.Cluster, id store.JobID, np run.NP) error {
 	if p.Role.Key == "" {
 		return nil
 	}

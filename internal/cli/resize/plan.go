@@ -11,14 +11,14 @@ import (
 
 	"nomad-driver-elastic/internal/cli/remote"
 	"nomad-driver-elastic/internal/cli/report"
-	"nomad-driver-elastic/internal/jobspec"
-	"nomad-driver-elastic/internal/nomadjob"
-	"nomad-driver-elastic/internal/rendezvous"
+	"nomad-driver-elastic/internal/cluster/nomadjob"
+	"nomad-driver-elastic/internal/core/jobspec"
+	"nomad-driver-elastic/internal/core/run"
 )
 
 // Request is what the operator asked for. All but NP may be left out.
 type Request struct {
-	NP          rendezvous.NP
+	NP          run.NP
 	Role, Group string
 	// Count is the number of allocations for the whole role.
 	Count int
@@ -27,8 +27,8 @@ type Request struct {
 // Plan is a checked request.
 type Plan struct {
 	// Role is as it is now. Its Key is empty if no run has an np key for it yet.
-	Role rendezvous.Role
-	NP   rendezvous.NP
+	Role run.Role
+	NP   run.NP
 	// Group's count goes From one To the other, which gives the role Total allocations.
 	Group           string
 	From, To, Total int
@@ -78,7 +78,7 @@ func NewPlan(facts *remote.Facts, status report.Job, request Request) (Plan, err
 // total picks the role's number of allocations: the most that np and the scaling block allow.
 func total(request Request, step int, followsCount bool, others int, group *nomad.TaskGroup) (int, error) {
 	np, count := request.NP, request.Count
-	least, most := 0, rendezvous.MaxMembers
+	least, most := 0, run.MaxMembers
 	if scaling := group.Scaling; scaling != nil && scaling.Min != nil && scaling.Max != nil {
 		least, most = int(*scaling.Min), int(*scaling.Max)
 	}
@@ -99,7 +99,7 @@ func total(request Request, step int, followsCount bool, others int, group *noma
 }
 
 // slotsOf returns the job's tasks, with the roles that only the clients could work out.
-func slotsOf(facts *remote.Facts) []rendezvous.Slot {
+func slotsOf(facts *remote.Facts) []run.Slot {
 	slots := nomadjob.Slots(facts.Job)
 	for i, slot := range slots {
 		for _, entry := range facts.Keys.Members {
@@ -111,37 +111,37 @@ func slotsOf(facts *remote.Facts) []rendezvous.Slot {
 	return slots
 }
 
-func rolesOf(run *rendezvous.Run, slots []rendezvous.Slot) (roles []rendezvous.Role) {
-	if run != nil {
-		roles = slices.DeleteFunc(slices.Clone(run.Roles), func(role rendezvous.Role) bool { return !role.NP.IsSet() })
+func rolesOf(record *run.Run, slots []run.Slot) (roles []run.Role) {
+	if record != nil {
+		roles = slices.DeleteFunc(slices.Clone(record.Roles), func(role run.Role) bool { return !role.NP.IsSet() })
 	}
 	for _, slot := range slots {
-		if slot.Role != "" && !slices.ContainsFunc(roles, func(role rendezvous.Role) bool { return role.Name == slot.Role }) {
-			roles = append(roles, rendezvous.Role{Name: slot.Role, Step: 1})
+		if slot.Role != "" && !slices.ContainsFunc(roles, func(role run.Role) bool { return role.Name == slot.Role }) {
+			roles = append(roles, run.Role{Name: slot.Role, Step: 1})
 		}
 	}
 	return roles
 }
 
 // pickRole defaults to the role that the plain np key speaks for.
-func pickRole(roles []rendezvous.Role, typed string) (rendezvous.Role, error) {
+func pickRole(roles []run.Role, typed string) (run.Role, error) {
 	var names []string
 	for _, role := range roles {
-		isDefault := len(roles) == 1 || role.Key == rendezvous.MainNPKey
+		isDefault := len(roles) == 1 || role.Key == run.MainNPKey
 		if (typed == "" && isDefault) || (typed != "" && role.Name == jobspec.NormalRole(typed)) {
 			return role, nil
 		}
 		names = append(names, role.Name)
 	}
 	if len(roles) == 0 {
-		return rendezvous.Role{}, errors.New("the job has no members yet")
+		return run.Role{}, errors.New("the job has no members yet")
 	}
-	return rendezvous.Role{}, fmt.Errorf("--role %q: want one of %s", typed, strings.Join(names, ", "))
+	return run.Role{}, fmt.Errorf("--role %q: want one of %s", typed, strings.Join(names, ", "))
 }
 
 // pickGroup returns the task to scale, and the number of the role's allocations in other groups.
-func pickGroup(slots []rendezvous.Slot, role, typed string) (picked rendezvous.Slot, others int, err error) {
-	ofRole := slices.DeleteFunc(slices.Clone(slots), func(slot rendezvous.Slot) bool { return slot.Role != role })
+func pickGroup(slots []run.Slot, role, typed string) (picked run.Slot, others int, err error) {
+	ofRole := slices.DeleteFunc(slices.Clone(slots), func(slot run.Slot) bool { return slot.Role != role })
 	var names []string
 	for _, slot := range ofRole {
 		if names = append(names, slot.Group); slot.Group == typed || (typed == "" && len(ofRole) == 1) {
@@ -153,7 +153,7 @@ func pickGroup(slots []rendezvous.Slot, role, typed string) (picked rendezvous.S
 	if picked.Group == "" {
 		return picked, 0, fmt.Errorf("--group %q: want one of the groups of role %q: %s", typed, role, strings.Join(names, ", "))
 	}
-	if slices.ContainsFunc(slots, func(slot rendezvous.Slot) bool { return slot.Group == picked.Group && slot.Task != picked.Task }) {
+	if slices.ContainsFunc(slots, func(slot run.Slot) bool { return slot.Group == picked.Group && slot.Task != picked.Task }) {
 		return picked, 0, fmt.Errorf("group %q has several elastic tasks, which its count scales together; use `nomad job scale`", picked.Group)
 	}
 	return picked, others, nil

@@ -7,7 +7,7 @@ import (
 
 	nomad "github.com/hashicorp/nomad/api"
 
-	"nomad-driver-elastic/internal/rendezvous"
+	"nomad-driver-elastic/internal/core/run"
 )
 
 func TestTotal(t *testing.T) {
@@ -26,7 +26,7 @@ func TestTotal(t *testing.T) {
 		{3, 6, 3, 2, 0, "needs at least 4"},
 		{2, 2, 0, 1, 3, "other groups have 3"},
 	} {
-		request := Request{NP: rendezvous.NP{Min: c.min, Max: c.max}, Count: c.count}
+		request := Request{NP: run.NP{Min: c.min, Max: c.max}, Count: c.count}
 		if got := fmt.Sprint(total(request, c.step, false, c.others, group)); !strings.Contains(got, c.want) {
 			t.Errorf("%+v: got %s", c, got)
 		}
@@ -34,7 +34,7 @@ func TestTotal(t *testing.T) {
 }
 
 func TestARoleInSeveralGroupsNeedsOneNamed(t *testing.T) {
-	slots := []rendezvous.Slot{{Group: "spot", Role: "trainer", Count: 4}, {Group: "owned", Role: "trainer", Count: 2}, {Group: "ps", Role: "ps", Count: 1}}
+	slots := []run.Slot{{Group: "spot", Role: "trainer", Count: 4}, {Group: "owned", Role: "trainer", Count: 2}, {Group: "ps", Role: "ps", Count: 1}}
 	if _, _, err := pickGroup(slots, "trainer", ""); err == nil || !strings.Contains(err.Error(), "spot, owned") {
 		t.Errorf("without --group: %v", err)
 	}

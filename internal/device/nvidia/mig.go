@@ -12,8 +12,8 @@ import (
 	"github.com/NVIDIA/go-nvml/pkg/nvml"
 
 	"nomad-driver-elastic/internal/device"
-	"nomad-driver-elastic/internal/grant"
-	"nomad-driver-elastic/internal/protocol"
+	"nomad-driver-elastic/internal/host/devices"
+	"nomad-driver-elastic/internal/nomadplugin"
 )
 
 // slices returns the MIG slices of a GPU, which itself can run nothing.
@@ -62,7 +62,7 @@ func (s *Source) slice(gpu device.Device, handle nvml.Device, minor int) (device
 	slice.MemoryMiB = int64(size.MemorySizeMB)
 	slice.Problem = cmp.Or(gpu.Problem, s.health.recent(target{gpu.ID, uint32(instance)}, s.now()))
 	slice.Attributes = maps.Clone(gpu.Attributes)
-	slice.Attributes["mig"] = protocol.Bool(true)
+	slice.Attributes["mig"] = nomadplugin.Bool(true)
 
 	// A process may use a slice if it can open the slice's two capability nodes.
 	instanceDir := filepath.Join(s.root, fmt.Sprintf("proc/driver/nvidia/capabilities/gpu%d/mig/gi%d", minor, instance))
@@ -71,7 +71,7 @@ func (s *Source) slice(gpu device.Device, handle nvml.Device, minor int) (device
 		if err != nil {
 			return device.Device{}, err
 		}
-		slice.Own = slices.Concat(slice.Own, s.existing("dev/nvidia-caps/nvidia-cap"+grant.ProcField(string(access), "DeviceFileMinor")))
+		slice.Own = slices.Concat(slice.Own, s.existing("dev/nvidia-caps/nvidia-cap"+devices.ProcField(string(access), "DeviceFileMinor")))
 	}
 	return slice, nil
 }

@@ -11,10 +11,10 @@ import (
 
 	"github.com/NVIDIA/go-nvml/pkg/nvml"
 
+	"nomad-driver-elastic/internal/core/grant"
 	"nomad-driver-elastic/internal/device"
-	"nomad-driver-elastic/internal/grant"
-	"nomad-driver-elastic/internal/protocol"
-	"nomad-driver-elastic/internal/protocol/pb"
+	"nomad-driver-elastic/internal/nomadplugin"
+	"nomad-driver-elastic/internal/nomadplugin/pb"
 )
 
 // Source is a device.Source.
@@ -115,15 +115,15 @@ func (s *Source) inspect(index int) ([]device.Device, error) {
 
 // describe adds the facts that NVML has. Not every model reports them all.
 func (s *Source) describe(gpu *device.Device, handle nvml.Device) {
-	gpu.Attributes = map[string]*pb.Attribute{"mig": protocol.Bool(false)}
+	gpu.Attributes = map[string]*pb.Attribute{"mig": nomadplugin.Bool(false)}
 	if version, result := s.library.SystemGetDriverVersion(); result == nvml.SUCCESS {
 		gpu.DriverVersion = version
 	}
 	if version, result := s.library.SystemGetCudaDriverVersion(); result == nvml.SUCCESS {
-		gpu.Attributes["cuda_version"] = protocol.String(fmt.Sprintf("%d.%d", version/1000, version%1000/10))
+		gpu.Attributes["cuda_version"] = nomadplugin.String(fmt.Sprintf("%d.%d", version/1000, version%1000/10))
 	}
 	if major, minor, result := handle.GetCudaComputeCapability(); result == nvml.SUCCESS {
-		gpu.Attributes["compute_capability"] = protocol.String(fmt.Sprintf("%d.%d", major, minor))
+		gpu.Attributes["compute_capability"] = nomadplugin.String(fmt.Sprintf("%d.%d", major, minor))
 	}
 	if memory, result := handle.GetMemoryInfo(); result == nvml.SUCCESS {
 		gpu.MemoryMiB = int64(memory.Total >> 20)

@@ -1,0 +1,194 @@
+// Package worker runs one member's processes, generation after generation.
+//
+// A Pool holds what outlives a generation: ports, logs and warm interpreters. A crew is the workers
+// of one generation. Each worker has a goroutine that starts it, stops it and says how it ended, so
+// the Pool's methods only change state and never wait for a process, a disk or a reader.
+package worker
+
+import (
+	"fmt"
+	"os"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"nomad-driver-elastic/internal/agent/worker/ports"
+	"nomad-driver-elastic/internal/agent/worker/preload"
+	"nomad-driver-elastic/internal/core/framework"
+	"nomad-driver-elastic/internal/core/run"
+	"nomad-driver-elastic/internal/host/sandbox"
+)
+
+// closeTimeout bounds each wait in Close.
+const closeTimeout = 2 * time.Second
+
+// Config is what a Pool needs.
+type Config struct {
+	Task    framework.Task
+	Traits  framework.Traits
+	Sandbox *sandbox.Sandbox
+	WorkDir string
+	// ScratchDir is under the task's directory. The pool makes it.
+	ScratchDir string
+	// Stdout and Stderr are the task's own, which Nomad reads.
+	Stdout, Stderr *os.File
+	// MappedPorts are the only ports that peers can reach, in bridge mode.
+	MappedPorts []int
+	// Notify is given task events, one at a time. It may block.
+	Notify func(event string)
+}
+
+// Pool is a member's workers. It is safe for concurrent use.
+type Pool struct {
+	config  Config
+	changed chan struct{}
+	events  *events
+	logs    *logs
+	warm    *preload.Set // nil without preload
+	// ports belongs to the running crew while there is one.
+	ports *ports.Reserver
+	// serversAreSlow is set once a worker has failed for being started ahead of its servers.
+	serversAreSlow atomic.Bool
+
+	mu    sync.Mutex
+	state run.Workers
+	crew  *crew // nil unless state.Running
+	// launching is true until the crew has taken its warm interpreters.
+	launching bool
+	closed    bool
+}
+
+// NewPool reserves ports and begins to warm interpreters.
+func NewPool(c Config) (*Pool, error) {
+	p := &Pool{config: c, changed: make(chan struct{}, 1), ports: ports.NewReserver(c.Traits.Ports, c.MappedPorts)}
+	if err := p.makeScratchDir(); err != nil {
+		return nil, fmt.Errorf("make the workers' scratch directory: %w", err)
+	}
+	var err error
+	if p.state.Ports, err = p.reservePorts(); err != nil {
+		p.ports.Close()
+		return nil, err
+	}
+	p.events = newEvents(c.Notify)
+	p.logs = newLogs(c, p.events.post)
+	// A static job has no second generation to be warm for.
+	if len(c.Task.Config.Preload) > 0 && !c.Traits.Static {
+		p.warm = preload.NewSet(p.warmConfig())
+	}
+	return p, nil
+}
+
+func (p *Pool) reservePorts() (reserved run.Ports, err error) {
+	// A static generation has its ports from the jobspec.
+	if p.config.Traits.Static {
+		return reserved, nil
+	}
+	err = p.config.Sandbox.InNetwork(func() (err error) {
+		reserved, err = p.ports.Reserve()
+		return err
+	})
+	return reserved, err
+}
+
+// Start starts the workers of a generation. The last generation's must have ended.
+func (p *Pool) Start(g run.Generation, nodeRank int) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	switch {
+	case p.closed || p.state.Broken != "":
+	case p.crew != nil:
+		p.state.Broken = fmt.Sprintf("generation %d was started while generation %d still ran", g.Number, p.crew.generation.Number)
+		p.announce()
+	default:
+		p.state = run.Workers{Running: true, Ports: p.state.Ports}
+		p.crew, p.launching = newCrew(p, g, nodeRank), true
+		go p.crew.run()
+	}
+}
+
+// Stop orders the running workers to end. It may be repeated.
+func (p *Pool) Stop(s run.Stop) {
+	if c := p.running(); c != nil {
+		c.stop.give(s)
+	}
+}
+
+// Signal sends a signal to each worker, and not to its children.
+func (p *Pool) Signal(sig syscall.Signal) {
+	if c := p.running(); c != nil {
+		for _, w := range c.living() {
+			w.process.Signal(sig)
+		}
+	}
+}
+
+func (p *Pool) running() *crew {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.crew
+}
+
+// State returns what is known of the workers now.
+func (p *Pool) State() run.Workers {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	state := p.state
+	if state.Failure != nil {
+		state.Failure = new(*state.Failure)
+	}
+	if p.warm != nil {
+		state.Warming, state.Preload = p.launching || p.warm.Warming(), p.warm.Preload()
+	}
+	return state
+}
+
+// Changed receives when State may have changed.
+func (p *Pool) Changed() <-chan struct{} { return p.changed }
+
+func (p *Pool) announce() {
+	select {
+	case p.changed <- struct{}{}:
+	default:
+	}
+}
+
+// update changes the state on behalf of a crew, unless that crew has ended.
+func (p *Pool) update(c *crew, change func(*run.Workers)) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.crew != c {
+		return
+	}
+	change(&p.state)
+	if !p.state.Running {
+		p.crew, p.launching = nil, false
+	}
+	p.announce()
+}
+
+// Close kills what is left and flushes the logs, within a few seconds.
+func (p *Pool) Close() {
+	p.mu.Lock()
+	c, closed := p.crew, p.closed
+	p.closed = true
+	p.mu.Unlock()
+	if closed {
+		return
+	}
+	if p.warm != nil {
+		p.warm.Close()
+	}
+	if c != nil {
+		c.stop.abort()
+		select {
+		case <-c.done:
+		case <-time.After(closeTimeout):
+		}
+	}
+	if p.running() == nil {
+		p.ports.Close()
+	}
+	p.logs.close(time.Now().Add(closeTimeout))
+	p.events.close(closeTimeout)
+}

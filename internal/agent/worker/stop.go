@@ -1,0 +1,57 @@
+package worker
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"nomad-driver-elastic/internal/core/run"
+)
+
+// stopOrder merges all the orders to stop that one crew is given. Each of its contexts ends
+// with the one after it, if not before.
+type stopOrder struct {
+	// given ends with the first order, overdue with the grace, and aborted when nothing may be waited for.
+	given, overdue, aborted context.Context
+	begin, expire, abort    context.CancelFunc
+
+	mu       sync.Mutex
+	merged   run.Stop
+	at       time.Time
+	deadline time.Time
+	timer    *time.Timer
+}
+
+func newStopOrder() *stopOrder {
+	o := &stopOrder{}
+	o.aborted, o.abort = context.WithCancel(context.Background())
+	o.overdue, o.expire = context.WithCancel(o.aborted)
+	o.given, o.begin = context.WithCancel(o.overdue)
+	return o
+}
+
+func (o *stopOrder) give(s run.Stop) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	now := time.Now()
+	o.merged.Failed = o.merged.Failed || s.Failed
+	o.merged.Hung = o.merged.Hung || s.Hung
+	switch deadline := now.Add(s.Grace); {
+	case o.timer == nil:
+		o.at, o.deadline, o.timer = now, deadline, time.AfterFunc(s.Grace, o.expire)
+	case deadline.Before(o.deadline):
+		o.deadline = deadline
+		o.timer.Reset(s.Grace)
+	}
+	if s.Grace <= 0 {
+		o.expire()
+	}
+	o.begin()
+}
+
+// read returns the orders so far, and when the first came.
+func (o *stopOrder) read() (run.Stop, time.Time) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return o.merged, o.at
+}

@@ -1,0 +1,143 @@
+// Package janitor deletes the keys of jobs that ended long ago.
+//
+// An ended run's record is what tells a late allocation to start nothing. So keys go only when
+// Nomad can place no more allocations for that run: the job is gone, or stopped, or another has its name.
+package janitor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"net/http"
+	"strings"
+	"time"
+
+	consul "github.com/hashicorp/consul/api"
+	"github.com/hashicorp/go-hclog"
+	nomad "github.com/hashicorp/nomad/api"
+
+	"nomad-driver-elastic/internal/base/wake"
+	"nomad-driver-elastic/internal/cluster/store"
+	"nomad-driver-elastic/internal/core/run"
+)
+
+const (
+	// DefaultKeep is how long an ended job's keys stay.
+	DefaultKeep = 24 * time.Hour
+	// sweepsPerKeep is how often all the drivers together sweep in that time.
+	sweepsPerKeep = 8
+	sweepTime     = 10 * time.Minute
+)
+
+// ParseKeep reads the keep_ended setting. Empty is the default, and "0" keeps keys for ever.
+func ParseKeep(text string) (time.Duration, error) {
+	if text == "" {
+		return DefaultKeep, nil
+	}
+	keep, err := time.ParseDuration(strings.TrimSpace(text))
+	if err != nil || (keep != 0 && keep < time.Second) {
+		return 0, fmt.Errorf(`keep_ended = %q: want a duration of at least "1s", or "0" for ever`, text)
+	}
+	return keep, nil
+}
+
+// Janitor is one driver's share of the work.
+type Janitor struct {
+	Consul *consul.Client
+	Nomad  *nomad.Client
+	Prefix string
+	Keep   time.Duration
+}
+
+// Run sweeps now and then until ctx ends. current is asked each time, as tokens may be renewed.
+func Run(ctx context.Context, keep time.Duration, current func() (Janitor, error), log hclog.Logger) {
+	period := keep / sweepsPerKeep
+	for keep > 0 && wake.Sleep(ctx, period/2+rand.N(period)) {
+		j, err := current()
+		var deleted []store.JobID
+		if err == nil {
+			deleted, err = j.Sweep(ctx, time.Now())
+		}
+		for _, id := range deleted {
+			log.Info("deleted the keys of an ended job", "namespace", id.Namespace, "job", id.Job)
+		}
+		if err != nil {
+			log.Warn("collecting the keys of ended jobs", "error", err)
+		}
+	}
+}
+
+// Sweep deletes what is due, unless another driver has swept lately. It goes on past a job that it
+// cannot judge, and leaves that job's keys.
+func (j Janitor) Sweep(ctx context.Context, now time.Time) (deleted []store.JobID, err error) {
+	ctx, cancel := context.WithTimeout(ctx, sweepTime)
+	defer cancel()
+	book, mine, err := j.claim(ctx, now)
+	if !mine {
+		return nil, err
+	}
+	ids, err := store.List(ctx, j.Consul, j.Prefix)
+	if err != nil {
+		return nil, err
+	}
+	earlier := book.Idle
+	book.Idle = map[string]sighting{}
+	var errs []error
+	for _, id := range ids {
+		name := id.Dir("")
+		seen, gone, err := j.tend(ctx, id, earlier[name], now)
+		if err != nil {
+			errs = append(errs, fmt.Errorf("job %q in namespace %q: %w", id.Job, id.Namespace, err))
+		}
+		if gone {
+			deleted = append(deleted, id)
+		} else if seen.Index != 0 && len(book.Idle) < maxSightings {
+			book.Idle[name] = seen
+		}
+	}
+	_, err = j.save(ctx, &book)
+	return deleted, errors.Join(append(errs, err)...)
+}
+
+// tend deletes one job's keys if they are due. Otherwise it returns what to remember of them.
+func (j Janitor) tend(ctx context.Context, id store.JobID, before sighting, now time.Time) (seen sighting, deleted bool, err error) {
+	job := store.Open(j.Consul, j.Prefix, id)
+	keys, index, err := job.ReadAll(ctx, 0)
+	if err != nil {
+		return before, false, err
+	}
+	if store.Alive(keys) || keys.Newer {
+		return sighting{}, false, nil
+	}
+	var since time.Time
+	switch {
+	case keys.Run != nil && keys.Run.Phase.Over() && !keys.Run.Ended.After(now):
+		since = keys.Run.Ended
+	case before.Index == index && !before.Since.After(now):
+		// A stopped run says nothing of when it stopped, and Consul keeps no times.
+		seen, since = before, before.Since
+	default:
+		seen, since = sighting{index, now}, now
+	}
+	if now.Sub(since) < j.Keep {
+		return seen, false, nil
+	}
+	if done, err := j.nomadIsDone(ctx, id, keys.Run); !done {
+		return seen, false, err
+	}
+	deleted, err = job.Delete(ctx, keys.Index)
+	return seen, deleted, err
+}
+
+func (j Janitor) nomadIsDone(ctx context.Context, id store.JobID, record *run.Run) (bool, error) {
+	job, _, err := j.Nomad.Jobs().Info(id.Job, (&nomad.QueryOptions{Namespace: id.Namespace}).WithContext(ctx))
+	// Any other 404 may come from a proxy, or a wrong address.
+	if response := (nomad.UnexpectedResponseError{}); errors.As(err, &response) && response.StatusCode() == http.StatusNotFound && strings.Contains(response.Body(), "job not found") {
+		return true, nil
+	}
+	if err != nil {
+		return false, err
+	}
+	return (*job.Stop && *job.Status == "dead") || (record != nil && record.Job.CreateIndex != *job.CreateIndex), nil
+}

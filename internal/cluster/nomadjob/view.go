@@ -1,0 +1,98 @@
+package nomadjob
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"time"
+
+	nomad "github.com/hashicorp/nomad/api"
+
+	"nomad-driver-elastic/internal/base/wake"
+	"nomad-driver-elastic/internal/core/run"
+)
+
+const (
+	watchTime = time.Minute
+	// readPace bounds the load while many allocations change at once.
+	readPace   = 100 * time.Millisecond
+	retryAfter = time.Second
+)
+
+// indexes are those of the job, its evaluations and its allocations.
+type indexes [3]uint64
+
+// Read returns what Nomad says of a job now.
+func Read(ctx context.Context, client *nomad.Client, namespace, jobID string) (*run.Job, error) {
+	view, _, err := read(ctx, client, namespace, jobID)
+	return view, err
+}
+
+// Watch reports the job each time it changes, until ctx ends. While Nomad's API is away it
+// reports nil with the reason.
+func Watch(ctx context.Context, client *nomad.Client, namespace, jobID string, report func(*run.Job, error)) {
+	for ctx.Err() == nil {
+		view, seen, err := read(ctx, client, namespace, jobID)
+		if ctx.Err() != nil {
+			return
+		}
+		report(view, err)
+		if err != nil {
+			wake.Sleep(ctx, retryAfter)
+		} else if wake.Sleep(ctx, readPace) {
+			awaitChange(ctx, client, namespace, jobID, seen)
+		}
+	}
+}
+
+// read goes in the order in which Nomad acts, so a finished evaluation's allocations are there.
+func read(ctx context.Context, client *nomad.Client, namespace, jobID string) (*run.Job, indexes, error) {
+	ctx, cancel := context.WithTimeout(ctx, 15*time.Second)
+	defer cancel()
+	job, jobMeta, err := client.Jobs().Info(jobID, options(ctx, namespace))
+	if err != nil {
+		return nil, indexes{}, explain(err, namespace)
+	}
+	evals, evalMeta, err := client.Jobs().Evaluations(jobID, options(ctx, namespace))
+	if err != nil {
+		return nil, indexes{}, explain(err, namespace)
+	}
+	allocs, allocMeta, err := client.Jobs().Allocations(jobID, false, options(ctx, namespace))
+	if err != nil {
+		return nil, indexes{}, explain(err, namespace)
+	}
+	view := &run.Job{Ref: ref(job), Slots: Slots(job), Blocked: cmp.Or(blocked(job, evals), drained(job, allocs))}
+	view.Scheduling = slices.ContainsFunc(evals, func(eval *nomad.Evaluation) bool {
+		return eval.Status == nomad.EvalStatusPending && (eval.TriggeredBy == "job-register" || eval.TriggeredBy == "job-scaling")
+	})
+	for _, alloc := range allocs {
+		if !active(alloc) {
+			continue
+		}
+		entry := run.Alloc{ID: alloc.ID, Group: alloc.TaskGroup, Outgoing: alloc.DesiredStatus != nomad.AllocDesiredStatusRun}
+		for _, task := range alloc.TaskStates {
+			entry.Troubled = entry.Troubled || task.Restarts > 0 || task.Failed
+		}
+		view.Allocs = append(view.Allocs, entry)
+	}
+	return view, indexes{jobMeta.LastIndex, evalMeta.LastIndex, allocMeta.LastIndex}, nil
+}
+
+func active(alloc *nomad.AllocationListStub) bool {
+	return alloc.ClientStatus == nomad.AllocClientStatusPending || alloc.ClientStatus == nomad.AllocClientStatusRunning
+}
+
+// awaitChange returns when any of the three changes, or on an error, which the next read reports.
+func awaitChange(ctx context.Context, client *nomad.Client, namespace, jobID string, seen indexes) {
+	ctx, cancel := context.WithTimeout(ctx, watchTime)
+	defer cancel()
+	after := func(index uint64) *nomad.QueryOptions {
+		waiting := options(ctx, namespace)
+		waiting.WaitIndex = index
+		return waiting
+	}
+	go func() { defer cancel(); _, _, _ = client.Jobs().Info(jobID, after(seen[0])) }()
+	go func() { defer cancel(); _, _, _ = client.Jobs().Evaluations(jobID, after(seen[1])) }()
+	go func() { defer cancel(); _, _, _ = client.Jobs().Allocations(jobID, false, after(seen[2])) }()
+	<-ctx.Done()
+}

@@ -1,0 +1,131 @@
+package queue
+
+import (
+	"cmp"
+	"path"
+	"slices"
+	"time"
+
+	nomad "github.com/hashicorp/nomad/api"
+)
+
+// contender is what the decisions need to know of a job.
+type contender struct {
+	Registration
+	modifyIndex uint64
+	version     uint64
+	priority    int
+	// stopped is a user's doing. idle means that Nomad has nothing of the job running or waiting.
+	stopped, idle bool
+	// counts holds the groups that have an elastic task, in the job's order.
+	counts      []Group
+	pool        string
+	datacenters []string
+	hasDevices  bool
+
+	// stuck is true while its run is short of members that Nomad has no room for.
+	stuck bool
+	// needsDevices is true when devices are all that Nomad lacks for it.
+	needsDevices bool
+	// record is nil unless it has yielded, or tried to.
+	record *Record
+}
+
+func (c contender) count(group string) (int, bool) {
+	i := slices.IndexFunc(c.counts, func(g Group) bool { return g.Name == group })
+	if i < 0 {
+		return 0, false
+	}
+	return c.counts[i].Count, true
+}
+
+func (c contender) active() bool { return !c.stopped && !c.idle }
+
+// cannotYield is true for a while after Nomad refused to scale the job.
+func (c contender) cannotYield(now time.Time) bool {
+	return c.record != nil && c.record.State == Refused && now.Before(c.record.Until)
+}
+
+// compareClaims puts the stronger claim first. The order is total, so of two jobs only one yields.
+func compareClaims(a, b contender) int {
+	return cmp.Or(cmp.Compare(b.priority, a.priority), cmp.Compare(a.CreateIndex, b.CreateIndex))
+}
+
+// couldHelp reports whether what c holds may be of use to another job. Only the scheduler can
+// evaluate constraints, so it errs towards yes: c cannot run as it is.
+func (c contender) couldHelp(other contender) bool {
+	samePool := c.pool == other.pool || c.pool == nomad.NodePoolAll || other.pool == nomad.NodePoolAll
+	sameDatacenter := slices.ContainsFunc(c.datacenters, func(mine string) bool {
+		return slices.ContainsFunc(other.datacenters, func(theirs string) bool { return matches(mine, theirs) || matches(theirs, mine) })
+	})
+	return samePool && sameDatacenter && (c.hasDevices || !other.needsDevices)
+}
+
+func matches(pattern, name string) bool {
+	matched, _ := path.Match(pattern, name) // A bad pattern matches nothing.
+	return matched
+}
+
+// yieldTo returns the job that a stuck one should make room for, if any.
+func yieldTo(self contender, others []contender, now time.Time) (contender, bool) {
+	if !self.stuck || self.cannotYield(now) || self.record != nil && self.record.State == Yielded {
+		return contender{}, false
+	}
+	others = slices.DeleteFunc(slices.Clone(others), func(other contender) bool {
+		if other.JobID == self.JobID || !other.active() || !self.couldHelp(other) {
+			return true
+		}
+		if other.stuck {
+			return compareClaims(self, other) < 0 && !other.cannotYield(now)
+		}
+		// A job that came back too early goes away again, or it would wait out its join_timeout
+		// beside the job that it made room for, or beside one that queued with it.
+		cameBack := self.record != nil && self.record.State == Returned
+		return !cameBack || other.Registration != self.record.To && other.record == nil
+	})
+	if len(others) == 0 {
+		return contender{}, false
+	}
+	return slices.MinFunc(others, compareClaims), true
+}
+
+// step is what to do about a record.
+type step int
+
+const (
+	wait step = iota
+	// forget drops the record and leaves the job as it is.
+	forget
+	// restore gives its counts back to the groups that are at 0.
+	restore
+)
+
+// tend decides about a record. job and rival are nil if Nomad no longer has them. settled is
+// false while the record's author may still be scaling the job down.
+func tend(record Record, job, rival *contender, settled bool, now time.Time) step {
+	switch {
+	case job == nil || job.stopped:
+		return forget
+	case record.State != Yielded && job.idle:
+		return forget
+	case record.State != Yielded:
+		return wait
+	case len(zeroed(record, *job)) < len(record.Groups):
+		// Either the author died half-way, or a user has given the job new counts.
+		if settled {
+			return restore
+		}
+		return wait
+	case rival == nil || !rival.active() || !now.Before(record.Until):
+		return restore
+	}
+	return wait
+}
+
+// zeroed returns the record's groups that are at 0 in the job.
+func zeroed(record Record, job contender) []Group {
+	return slices.DeleteFunc(slices.Clone(record.Groups), func(g Group) bool {
+		count, exists := job.count(g.Name)
+		return !exists || count > 0
+	})
+}

@@ -1,0 +1,152 @@
+package queue
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	consul "github.com/hashicorp/consul/api"
+
+	"nomad-driver-elastic/internal/cluster/store"
+)
+
+const (
+	recordFormat = 1
+	// recordsDir cannot be taken for a namespace, as the store escapes a leading dot.
+	recordsDir = "/.yield"
+)
+
+// State is where a job's turn at yielding stands.
+type State string
+
+// The states.
+const (
+	// Yielded means that the job is at 0, or on its way there.
+	Yielded State = "yielded"
+	// Returned means that it has its counts again. The record stays for the sake of the back-off.
+	Returned State = "returned"
+	// Refused means that Nomad would not scale it.
+	Refused State = "refused"
+)
+
+// Registration names one registration of a job. One that is purged and run again is another.
+type Registration struct {
+	store.JobID
+	CreateIndex uint64 `json:"create_index"`
+}
+
+// Group is a task group and the count to give back to it.
+type Group struct {
+	Name  string `json:"name"`
+	Count int    `json:"count"`
+}
+
+// Record is what Consul holds of a job that has yielded.
+type Record struct {
+	Format int `json:"format"`
+	Registration
+	State State `json:"state"`
+	// To is the job that it made room for.
+	To     Registration `json:"to"`
+	Groups []Group      `json:"groups"`
+	// Attempt counts the times that it has yielded.
+	Attempt int `json:"attempt"`
+	// Until is when it is tried again at the latest.
+	Until time.Time `json:"until"`
+	// Problem is Nomad's refusal to scale it, down or back up.
+	Problem string `json:"problem,omitempty"`
+
+	index uint64
+}
+
+// Describe says in a sentence where the job stands.
+func (r Record) Describe() string {
+	until := r.Until.UTC().Format(time.TimeOnly) + " UTC"
+	switch {
+	case r.State == Refused:
+		return fmt.Sprintf("cannot yield to job %q: %s", r.To.Job, r.Problem)
+	case r.State == Returned:
+		return fmt.Sprintf("back after yielding to job %q", r.To.Job)
+	case r.Problem != "":
+		return fmt.Sprintf("yielded to job %q and cannot be scaled back: %s", r.To.Job, r.Problem)
+	}
+	return fmt.Sprintf("yielded to job %q, as neither could reach its minimum; it returns when that job ends, and tries again by %s", r.To.Job, until)
+}
+
+// Records returns the record of each job that has yielded. It returns those that it can read
+// beside an error for the others.
+func Records(ctx context.Context, client *consul.Client, prefix string) (map[store.JobID]Record, error) {
+	pairs, _, err := client.KV().List(prefix+recordsDir+"/", (&consul.QueryOptions{}).WithContext(ctx))
+	if err != nil {
+		return nil, err
+	}
+	records := map[store.JobID]Record{}
+	var errs []error
+	for _, pair := range pairs {
+		record, err := decodeRecord(pair.Value)
+		if err == nil && record.key(prefix) != pair.Key {
+			err = errors.New("it names another job")
+		}
+		if err != nil {
+			errs = append(errs, fmt.Errorf("%q in Consul is ignored: %w", pair.Key, err))
+			continue
+		}
+		record.index = pair.ModifyIndex
+		records[record.JobID] = record
+	}
+	return records, errors.Join(errs...)
+}
+
+func decodeRecord(data []byte) (Record, error) {
+	var record Record
+	err := json.Unmarshal(data, &record)
+	switch {
+	case record.Format > recordFormat:
+		return Record{}, fmt.Errorf("its format is %d, and this release reads up to %d", record.Format, recordFormat)
+	case err != nil:
+		return Record{}, err
+	case record.Format < 1:
+		return Record{}, errors.New("it has no format version")
+	case record.State != Yielded && record.State != Returned && record.State != Refused:
+		return Record{}, fmt.Errorf("it has the unknown state %.20q", record.State)
+	}
+	for _, group := range record.Groups {
+		if group.Count < 1 {
+			return Record{}, fmt.Errorf("it gives group %.40q a count of %d", group.Name, group.Count)
+		}
+	}
+	return record, nil
+}
+
+func (r Record) key(prefix string) string {
+	return strings.TrimSuffix(r.Dir(prefix+recordsDir), "/")
+}
+
+var errRaced = errors.New("another driver changed the job's yield record first")
+
+// save writes the record if nobody has since it was read.
+func (a *Arbiter) save(ctx context.Context, r *Record) error {
+	r.Format = recordFormat
+	value, err := json.Marshal(r)
+	if err != nil {
+		return err
+	}
+	op := &consul.KVTxnOp{Verb: consul.KVCAS, Key: r.key(a.Prefix), Value: value, Index: r.index}
+	saved, reply, _, err := a.Consul.Txn().Txn(consul.TxnOps{{KV: op}}, (&consul.QueryOptions{}).WithContext(ctx))
+	if err != nil {
+		return err
+	}
+	if !saved {
+		return fmt.Errorf("%w, or Consul refused the write: %s", errRaced, reply.Errors[0].What)
+	}
+	r.index = reply.Results[0].KV.ModifyIndex
+	return nil
+}
+
+func (a *Arbiter) drop(ctx context.Context, r Record) error {
+	_, _, err := a.Consul.KV().DeleteCAS(&consul.KVPair{Key: r.key(a.Prefix), ModifyIndex: r.index}, (&consul.WriteOptions{}).WithContext(ctx))
+	return err
+}

@@ -1,0 +1,237 @@
+package store
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"math/rand/v2"
+	"reflect"
+	"sync"
+	"time"
+
+	consul "github.com/hashicorp/consul/api"
+
+	"nomad-driver-elastic/internal/base/wake"
+	"nomad-driver-elastic/internal/core/run"
+)
+
+const (
+	// RetryAfter is the pause before a failed request is made again.
+	RetryAfter = 200 * time.Millisecond
+	// showAfter keeps passing states out of Consul's log, and its writes off the recovery path.
+	showAfter = 250 * time.Millisecond
+)
+
+// Presence keeps one member's service, session and key in Consul, and puts them back whenever
+// they are lost.
+type Presence struct {
+	job  *Job
+	self *run.Profile
+
+	changed, republish, reshow wake.Signal
+
+	mu      sync.Mutex
+	report  run.Report
+	status  run.Status
+	session string
+	// sent holds the last two values given to Consul; the key should hold one of them.
+	sent             [2][]byte
+	keyErr, checkErr error
+}
+
+// NewPresence returns a presence that Run makes real. It raises changed when Session or Err changes.
+func (j *Job) NewPresence(self run.Profile, changed wake.Signal) *Presence {
+	return &Presence{
+		job: j, self: &self, changed: changed, republish: wake.New(), reshow: wake.New(),
+		status: run.Status{Activity: run.Waiting, NodeRank: -1, Sentence: "Starting"},
+	}
+}
+
+// Set says what the member's key and service should show. It never blocks.
+func (p *Presence) Set(report run.Report, status run.Status) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if !reflect.DeepEqual(report, p.report) {
+		p.report = report
+		p.republish.Raise()
+	}
+	if status != p.status {
+		p.status = status
+		p.reshow.Raise()
+	}
+}
+
+// Session returns the member's session, or "" while it has none.
+func (p *Presence) Session() string {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.session
+}
+
+// Err says why the presence cannot be kept up at the moment.
+func (p *Presence) Err() error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return cmp.Or(p.keyErr, p.checkErr)
+}
+
+// Run returns when ctx ends. It leaves the removal to Job.Withdraw.
+func (p *Presence) Run(ctx context.Context) {
+	var loops sync.WaitGroup
+	defer loops.Wait()
+	first := true
+	for {
+		err := p.publish(ctx)
+		p.setErr(&p.keyErr, err)
+		if err == nil && first {
+			first = false
+			loops.Go(func() { p.guardKey(ctx) })
+			loops.Go(func() { p.keepCheck(ctx) })
+		}
+		if (err != nil && !wake.Sleep(ctx, RetryAfter)) || (err == nil && !p.republish.Wait(ctx)) {
+			return
+		}
+	}
+}
+
+func (p *Presence) setErr(field *error, err error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if (*field == nil) != (err == nil) {
+		p.changed.Raise()
+	}
+	*field = err
+}
+
+func (p *Presence) currentStatus() run.Status {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.status
+}
+
+// publish writes the member's key, with a new session if the old one has lapsed.
+func (p *Presence) publish(ctx context.Context) error {
+	// A write that is under way finishes, or it could land after Withdraw.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), requestTime)
+	defer cancel()
+	if session := p.Session(); session != "" {
+		err := p.acquire(ctx, session)
+		if err == nil {
+			return nil
+		}
+		if entry, _, infoErr := p.job.client.Session().Info(session, query(ctx)); infoErr != nil || entry != nil {
+			return err
+		}
+	}
+	session, err := p.openSession(ctx)
+	if err != nil {
+		return err
+	}
+	return p.acquire(ctx, session)
+}
+
+func (p *Presence) openSession(ctx context.Context) (string, error) {
+	status := p.currentStatus()
+	// A session needs a check that is not critical, and that the servers know of. A beat revives
+	// an old check, and fails if there is none; registering sends it to the servers.
+	_ = p.job.beat(ctx, p.self, status)
+	if err := p.job.register(ctx, p.self, status); err != nil {
+		return "", err
+	}
+	session, _, err := p.job.client.Session().Create(&consul.SessionEntry{
+		Name:   p.job.serviceID(p.self.ID),
+		Checks: []string{"serfHealth", p.job.checkID(p.self.ID)},
+		// A key that stays tells the coordinator where to listen for a member that lost its session.
+		Behavior:  consul.SessionBehaviorRelease,
+		LockDelay: time.Millisecond,
+	}, write(ctx))
+	if err != nil {
+		return "", p.job.explain(err)
+	}
+	p.mu.Lock()
+	p.session = session
+	p.mu.Unlock()
+	p.changed.Raise()
+	p.reshow.Raise()
+	return session, nil
+}
+
+func (p *Presence) acquire(ctx context.Context, session string) error {
+	p.mu.Lock()
+	p.republish.Clear()
+	value, err := encodeMember(run.Member{Profile: *p.self, Report: p.report})
+	p.sent = [2][]byte{value, p.sent[0]}
+	p.mu.Unlock()
+	if err != nil {
+		return err
+	}
+	ok, _, err := p.job.client.KV().Acquire(&consul.KVPair{Key: p.key(), Value: value, Session: session}, write(ctx))
+	if err == nil && !ok {
+		err = errors.New("another session holds the member's key")
+	}
+	return p.job.explain(err)
+}
+
+func (p *Presence) key() string { return p.job.dir + membersDir + p.self.ID }
+
+// guardKey has the key written again when it is deleted, altered or released.
+func (p *Presence) guardKey(ctx context.Context) {
+	for after := uint64(0); ctx.Err() == nil; {
+		options, cancel := blocking(ctx, after)
+		pair, meta, err := p.job.client.KV().Get(p.key(), options)
+		cancel()
+		if err != nil {
+			after = 0
+			wake.Sleep(ctx, RetryAfter)
+			continue
+		}
+		// At the end of a quiet wait, only the latest value will do.
+		settled := meta.LastIndex == after
+		after = meta.LastIndex
+		p.mu.Lock()
+		if pair == nil || pair.Session != p.session ||
+			(!bytes.Equal(pair.Value, p.sent[0]) && (settled || !bytes.Equal(pair.Value, p.sent[1]))) {
+			p.republish.Raise()
+		}
+		p.mu.Unlock()
+	}
+}
+
+// showDelay lets a large run re-form first, and then spreads its members' writes out.
+func showDelay(members int) time.Duration {
+	unit := time.Duration(members) * time.Millisecond
+	return showAfter + 4*unit + rand.N(10*unit+1)
+}
+
+// keepCheck beats three times a lease, and shows each status that lasts.
+func (p *Presence) keepCheck(ctx context.Context) {
+	ticker := time.NewTicker(p.self.Policy.Lease / 3)
+	defer ticker.Stop()
+	shown := p.currentStatus()
+	var due <-chan time.Time
+	for {
+		register := false
+		select {
+		case <-ctx.Done():
+			return
+		case <-p.reshow:
+			if due == nil {
+				due = time.After(showDelay(p.currentStatus().Members))
+			}
+			continue
+		case <-due:
+			shown, due, register = p.currentStatus(), nil, true
+		case <-ticker.C:
+		}
+		// Consul holds back a check's new output for minutes, unless the service is registered again.
+		err := p.job.beat(ctx, p.self, shown)
+		if ctx.Err() == nil && (register || err != nil) {
+			beatErr := err
+			if err = p.job.register(context.WithoutCancel(ctx), p.self, shown); err != nil || beatErr != nil {
+				p.reshow.Raise()
+			}
+		}
+		p.setErr(&p.checkErr, err)
+	}
+}

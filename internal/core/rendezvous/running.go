@@ -1,0 +1,131 @@
+package rendezvous
+
+import (
+	"slices"
+	"time"
+
+	"nomad-driver-elastic/internal/core/run"
+)
+
+// symptomPatience is how long the coordinator waits for a cause when it has only seen victims.
+// Stopping everyone sooner could kill the culprit before it has exited by itself.
+const symptomPatience = 2 * time.Second
+
+// witnessPatience is how long it waits, before it sets a member aside, for the others to fail too.
+// It covers the differences between machines in importing a framework.
+const witnessPatience = 15 * time.Second
+
+// watchGeneration ends the running generation if something has happened to it.
+func (c *council) watchGeneration() {
+	if refill := c.policy.RefillAfter; refill > 0 && c.run.Restarts > 0 && c.reached(c.knownSince.Add(refill)) {
+		c.next.Restarts, c.next.Streak = 0, run.Streak{}
+	}
+	c.dropUnreachable()
+	if incident := c.departure(false); incident != nil {
+		c.interrupt(*incident)
+		return
+	}
+	if cause := c.firstCause(); cause != nil {
+		if c.desk.symptomSince.IsZero() {
+			c.desk.symptomSince = c.now
+		}
+		stillRunning := slices.ContainsFunc(c.seated, func(p *peer) bool { return p.Member == nil || p.Running })
+		var patience time.Duration
+		if cause.Symptom && stillRunning {
+			patience = symptomPatience
+		} else if c.awaitsWitnesses(cause) {
+			patience = witnessPatience
+		}
+		if patience == 0 || c.reached(c.desk.symptomSince.Add(patience)) {
+			c.interrupt(run.Incident{Cause: run.CauseFailure, Reason: "a worker failed"})
+		}
+		return
+	}
+	if c.hung() {
+		c.interrupt(run.Incident{Cause: run.CauseHang, Reason: "no progress for hang_timeout"})
+		return
+	}
+	c.considerResize()
+}
+
+// departure returns the incident that lost or leaving members amount to, or nil if there are none.
+func (c *council) departure(evenFinished bool) *run.Incident {
+	var lost, left []*peer
+	for _, p := range c.seated {
+		switch {
+		case p.finished && !evenFinished:
+		case p.lost && !p.departing():
+			lost = append(lost, p)
+		case p.departing():
+			left = append(left, p)
+		}
+	}
+	switch {
+	case len(lost) > 0:
+		incident := &run.Incident{Cause: run.CauseLost, Reason: "lost " + names(lost)}
+		for _, p := range lost {
+			incident.Lost = append(incident.Lost, p.id)
+		}
+		return incident
+	case len(left) > 0:
+		return &run.Incident{Cause: run.CauseLeft, Reason: "Nomad stopped " + names(left)}
+	}
+	return nil
+}
+
+// hung reports whether a heartbeat went stale with no checkpoint to explain it, or everyone is
+// quiet although the start is over.
+func (c *council) hung() bool {
+	var stalled, saving, busy, underWay bool
+	for _, p := range c.seated {
+		if p.finished {
+			continue
+		}
+		var report run.Report
+		if c.tookPart(p) {
+			report = p.Report
+		}
+		stalled, saving = stalled || report.Stalled, saving || report.Saving
+		if !p.seat.Auxiliary {
+			busy, underWay = busy || !report.Quiet, underWay || !report.Starting
+		}
+	}
+	return (stalled && !saving) || (underWay && !busy)
+}
+
+// considerResize stops a healthy generation only when a different one can form at once.
+func (c *council) considerResize() {
+	if c.policy.Tolerance == run.TolerateNothing {
+		return
+	}
+	if slices.ContainsFunc(c.seated, func(p *peer) bool { return p.finished || !p.Held }) {
+		// The run is about to end, or a member could not hear the order to stop.
+		return
+	}
+	plan := c.plan(func(p *peer) bool { return p.seat != nil || c.ready(p) })
+	if plan.shortage != "" {
+		c.waitFor(plan.shortage, false)
+		return
+	}
+	joining := 0
+	for _, p := range plan.members {
+		if p.seat == nil {
+			joining++
+		}
+	}
+	switch {
+	case joining == 0 && len(plan.members) == len(c.seated):
+		c.waitFor(c.blocked(), false)
+	case joining > 0 && c.settling(plan):
+	case joining > 0 && slices.ContainsFunc(plan.members, func(p *peer) bool { return p.Warming }):
+		c.waitFor("the next generation's workers to warm up", false)
+	default:
+		c.interrupt(run.Incident{Cause: run.CauseResize, Reason: c.resizeReason(len(plan.members))})
+	}
+}
+
+// interrupt orders every member to stop its workers.
+func (c *council) interrupt(incident run.Incident) {
+	c.closeGeneration()
+	c.next.Phase, c.next.Incident, c.next.Waiting = run.Forming, &incident, ""
+}

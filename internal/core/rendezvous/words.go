@@ -1,0 +1,62 @@
+package rendezvous
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+
+	"nomad-driver-elastic/internal/core/run"
+)
+
+// maxEventDetail bounds the part of a traceback that goes into a task event, in bytes.
+const maxEventDetail = 800
+
+func number(n uint64) string { return strconv.FormatUint(n, 10) }
+
+// names lists the first few members and counts the rest.
+func names(peers []*peer) string {
+	const shown = 3
+	var parts []string
+	for _, p := range peers[:min(len(peers), shown)] {
+		parts = append(parts, p.String())
+	}
+	text := strings.Join(parts, ", ")
+	if len(peers) > shown {
+		text += fmt.Sprintf(" and %d more", len(peers)-shown)
+	}
+	return text
+}
+
+func (c *council) resizeReason(size int) string {
+	if size == len(c.seated) {
+		return "a spare replaces a member"
+	}
+	var ranges []string
+	for _, role := range c.next.Roles {
+		if len(c.next.Roles) == 1 {
+			ranges = append(ranges, role.NP.String())
+		} else {
+			ranges = append(ranges, role.Name+" "+role.NP.String())
+		}
+	}
+	return fmt.Sprintf("resized from %d to %s (np = %s)", len(c.seated), run.Count(size, "member"), strings.Join(ranges, ", "))
+}
+
+// lastLines returns the end of a failure's output on one line, to follow a sentence about it.
+func lastLines(f *run.Failure) string {
+	var lines []string
+	for line := range strings.Lines(f.Detail) {
+		// Python underlines the failing expression, which means nothing once lines are joined.
+		if strings.Trim(line, " ^~\t\r\n") != "" {
+			lines = append(lines, strings.TrimSpace(line))
+		}
+	}
+	text := strings.Join(lines, " | ")
+	if text == "" || text == f.Summary {
+		return ""
+	}
+	if len(text) > maxEventDetail {
+		text = "..." + strings.ToValidUTF8(text[len(text)-maxEventDetail:], "")
+	}
+	return ". Its last words: " + text
+}

@@ -1,0 +1,34 @@
+package run
+
+// Job is what Nomad says of the job.
+type Job struct {
+	Ref   JobRef
+	Slots []Slot
+	// Allocs holds the allocations that are pending or running on a client.
+	Allocs []Alloc
+	// Scheduling is true while Nomad has yet to look at the job's latest change.
+	Scheduling bool
+	// Blocked says which allocations Nomad cannot place, and why.
+	Blocked string
+}
+
+// Slot is one elastic task of the job.
+type Slot struct {
+	Group string `json:"group"`
+	Task  string `json:"task"`
+	// Role is empty where the jobspec leaves it to be filled in on the client.
+	Role  string `json:"role,omitempty"`
+	Count int    `json:"count"`
+	// Movable is true if Nomad reschedules the group's failed allocations.
+	Movable bool `json:"movable,omitempty"`
+}
+
+// Alloc is one allocation of the job.
+type Alloc struct {
+	ID    string
+	Group string
+	// Outgoing is true once Nomad has decided to stop it.
+	Outgoing bool
+	// Troubled is true when its task has already exited once, so it is not worth waiting for.
+	Troubled bool
+}

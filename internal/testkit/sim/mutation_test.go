@@ -1,0 +1,41 @@
+package sim
+
+import (
+	"strings"
+	"testing"
+
+	"nomad-driver-elastic/internal/testkit/mutant"
+)
+
+// TestMutants shows that the checks can fail: each safeguard is cut out of a copy of the code in turn.
+func TestMutants(t *testing.T) {
+	for name, test := range map[string]struct {
+		mutant.Edit
+		want string
+	}{
+		// Consul does the comparison, so here it is the fake's. Package store cuts it out of the real request.
+		"no check-and-set": {
+			mutant.Edit{File: "store.go", Old: "if w.Index != stored.Index {", New: "if false {"},
+			"guarantee 1",
+		},
+		"no stop barrier": {
+			mutant.Edit{File: "../../core/rendezvous/forming.go", Old: "holdouts := c.holdouts(); len(holdouts) > 0", New: "holdouts := c.holdouts(); false"},
+			"guarantee 3",
+		},
+		"an incident is charged each time it is seen": {
+			mutant.Edit{File: "../../core/rendezvous/forming.go", Old: "incident != nil && !incident.Judged {\n\t\tif c.judge(", New: "incident != nil {\n\t\tif c.judge("},
+			"cost more than one restart",
+		},
+		"the crashes that a lost member causes are charged": {
+			mutant.Edit{File: "../../core/rendezvous/forming.go", Old: "incident = c.excuse(*incident)", New: ""},
+			"cost a restart although no worker failed by itself",
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			output := mutant.Fail(t, test.Edit, "-run", "^TestSeeds$", "-failures", "30")
+			if !strings.Contains(output, test.want) {
+				t.Errorf("no seed failed with %q:\n%s", test.want, output)
+			}
+		})
+	}
+}

@@ -1,0 +1,84 @@
+package sim
+
+import (
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+
+	"nomad-driver-elastic/internal/core/run"
+)
+
+func prefixed(prefix, text string) string {
+	if text == "" {
+		return ""
+	}
+	return prefix + text
+}
+
+// tellEvent leaves each member's account of a generation to the detail, as the record tells it once.
+func (w *World) tellEvent(a *agent, event string) {
+	if strings.HasPrefix(event, "Generation ") {
+		w.note("%s says: %s", a.self.ID, event)
+	} else {
+		w.tell("%s says: %s", a.self.ID, event)
+	}
+}
+
+func (w *World) tellReport(a *agent, report *run.Report) {
+	if w.Detail != nil {
+		text, _ := json.Marshal(report)
+		w.note("%s publishes %s", a.self.ID, text)
+	}
+}
+
+// tellRecord says what a write changed.
+func (w *World) tellRecord(before, record *run.Run) {
+	if w.Story == nil {
+		return
+	}
+	by := record.Coordinator.Member
+	w.note("%s writes run %s: generation %d, %s, job %+v, doubted %v, roles %v", by, record.ID, record.Generation.Number, record.Phase, record.Job, record.Doubted, record.Roles)
+	switch {
+	case w.truth.runs[record.ID] == nil:
+		w.tell("%s opens a new run", by)
+		return
+	case before == nil || before.ID != record.ID || before.Coordinator != record.Coordinator && progress(before) != progress(record):
+		w.tell("%s puts the record back", by)
+		return
+	case before.Coordinator != record.Coordinator:
+		w.tell("%s takes over as coordinator", by)
+	}
+	if record.Restarts < before.Restarts {
+		w.tell("the budget is refilled")
+	}
+	switch {
+	case record.Phase.Over():
+		w.tell("the run %s: %s", record.Phase, record.Result)
+	case record.Generation.Number != before.Generation.Number:
+		w.tell("generation %d: %s restarts=%d (%s)", record.Generation.Number, ranks(&record.Generation), record.Restarts, record.Generation.Reason)
+	case record.Phase != before.Phase && record.Incident != nil:
+		w.tell("stop for %s: %s", record.Incident.Cause, record.Incident.Reason)
+	case record.Waiting != before.Waiting && record.Waiting != "":
+		w.tell("waiting: %s", record.Waiting)
+	}
+	for _, id := range record.Doubted {
+		if !slices.Contains(before.Doubted, id) {
+			w.tell("roll call for %s", id)
+		}
+	}
+}
+
+// ranks lists the members in node-rank order, each with the ranks of its workers.
+func ranks(generation *run.Generation) string {
+	var seats []string
+	for i, seat := range generation.Seats {
+		first := generation.FirstRank(i)
+		text := fmt.Sprintf("%s=%d", seat.Member, first)
+		if seat.Workers > 1 {
+			text += fmt.Sprintf("-%d", first+seat.Workers-1)
+		}
+		seats = append(seats, text)
+	}
+	return strings.Join(seats, " ")
+}
