@@ -2,6 +2,7 @@ package agent
 
 import (
 	"context"
+	"log/slog"
 	"os"
 
 	"nomad-driver-elastic/internal/agent/member"
@@ -27,7 +28,8 @@ func (a *agent) newMember() (participant, error) {
 		return nil, err
 	}
 	return member.New(member.Config{
-		Self: spec.Self, Slots: spec.Slots, Store: store.Open(consul, spec.Prefix, spec.Job), Workers: a.pool, Notify: a.events.add,
+		Self: spec.Self, Slots: spec.Slots, Store: store.Open(consul, spec.Prefix, spec.Job), Workers: a.pool,
+		Notify: a.events.add, Log: slog.Default(),
 		WatchJob: func(ctx context.Context, report func(*run.Job)) {
 			away := false
 			nomadjob.Watch(ctx, nomad, spec.Job.Namespace, spec.Job.Job, func(job *run.Job, err error) {

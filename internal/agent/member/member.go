@@ -5,6 +5,7 @@ package member
 import (
 	"cmp"
 	"context"
+	"log/slog"
 	"sync"
 	"time"
 
@@ -38,6 +39,8 @@ type Config struct {
 	WatchJob func(ctx context.Context, report func(*run.Job))
 	// Notify receives task events.
 	Notify func(event string)
+	// Log receives what the member decided and why. Nil discards that.
+	Log *slog.Logger
 }
 
 // Member is one allocation's part in a run.
@@ -54,6 +57,7 @@ type Member struct {
 
 // New returns a member that does nothing until Run.
 func New(config Config) *Member {
+	config.Log = cmp.Or(config.Log, slog.New(slog.DiscardHandler))
 	return &Member{Config: config, changed: wake.New(), status: run.Status{Activity: run.Waiting, NodeRank: -1}}
 }
 
@@ -112,7 +116,7 @@ func (m *Member) loop(ctx context.Context, presence *store.Presence, light *peer
 	ear := peer.NewEar(m.Self.Policy.Lease, m.changed)
 	defer ear.Listen(nil)
 	reader := &reader{store: m.Store, session: presence.Session, changed: m.changed}
-	writer := newWriter(m.Store, reader)
+	writer := newWriter(m.Store, reader, m.Log)
 	go reader.run(ctx)
 	go writer.run(ctx)
 	jobWatch := toggle{start: func(ctx context.Context) { m.WatchJob(ctx, m.jobReporter(ctx)) }}
@@ -122,14 +126,20 @@ func (m *Member) loop(ctx context.Context, presence *store.Presence, light *peer
 	alarm := time.NewTimer(time.Hour)
 	defer alarm.Stop()
 	cutOff, session := false, ""
+	decisions := decisionLog{log: m.Log}
+	readLog, presenceLog := errorLog{log: m.Log, request: "read"}, errorLog{log: m.Log, request: "session"}
 	for {
 		seen := rendezvous.Observed{Workers: m.Workers.State(), Links: ear.Links()}
 		snapshot, readWith, readErr := reader.latest()
 		seen.Store = snapshot
 		presenceErr := presence.Err()
+		readLog.note(readErr)
+		presenceLog.note(presenceErr)
 		if err := cmp.Or(readErr, presenceErr, writer.err()); err != nil {
 			if client.Refused(err) && (state.Run() == nil || presence.Session() == "") {
-				return run.Exit{Code: 1, Message: "The member cannot join: " + err.Error()}
+				exit := run.Exit{Code: 1, Message: "The member cannot join: " + err.Error()}
+				decisions.exit(exit)
+				return exit
 			}
 			seen.Outage = err.Error()
 		}
@@ -145,6 +155,7 @@ func (m *Member) loop(ctx context.Context, presence *store.Presence, light *peer
 
 		var do rendezvous.Actions
 		state, do = rendezvous.Step(state, seen, time.Now())
+		decisions.step(&seen, &do, state.Run())
 
 		if do.Stop != nil {
 			m.Workers.Stop(*do.Stop)

@@ -2,6 +2,7 @@ package member
 
 import (
 	"context"
+	"log/slog"
 	"sync"
 	"time"
 
@@ -16,6 +17,7 @@ type writer struct {
 	store   *store.Job
 	reader  *reader
 	pending wake.Signal
+	errors  errorLog
 
 	mu      sync.Mutex
 	session string
@@ -24,8 +26,8 @@ type writer struct {
 	lastErr error
 }
 
-func newWriter(job *store.Job, reader *reader) *writer {
-	return &writer{store: job, reader: reader, pending: wake.New()}
+func newWriter(job *store.Job, reader *reader, log *slog.Logger) *writer {
+	return &writer{store: job, reader: reader, pending: wake.New(), errors: errorLog{log: log, request: "write"}}
 }
 
 func (w *writer) want(session string, write *run.Write, evict []run.Entry) {
@@ -80,6 +82,7 @@ func (w *writer) run(ctx context.Context) {
 					w.reader.refresh()
 				}
 				_, err = w.store.Commit(ctx, session, *write)
+				w.errors.note(err)
 				last = attempt{write.Index, time.Now()}
 			}
 			retry = time.After(store.RetryAfter)
@@ -89,7 +92,9 @@ func (w *writer) run(ctx context.Context) {
 		}
 		for _, entry := range evict {
 			if err == nil && evicted[entry.ID] != entry.Index {
-				if err = w.store.Evict(ctx, entry); err == nil {
+				err = w.store.Evict(ctx, entry)
+				w.errors.note(err)
+				if err == nil {
 					evicted[entry.ID] = entry.Index
 				}
 			}
