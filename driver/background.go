@@ -3,35 +3,41 @@ package driver
 import (
 	"context"
 
-	"nomad-driver-elastic/internal/base/wake"
+	"nomad-driver-elastic/internal/base/retry"
 	"nomad-driver-elastic/internal/cluster/queue"
 )
 
-// runBackground starts the work that only the plugin process that stays may do.
+// runBackground does the work that belongs to the node, not to one task. Nomad also starts
+// short-lived processes of the plugin, and those must not call it.
 func (d *driver) runBackground(ctx context.Context, s *settings) {
 	go d.serveMetrics(ctx, s)
 	if !s.Consul.Enabled {
 		return
 	}
 	go d.collectEndedJobs(ctx, s)
-	// The fingerprint reports what keeps a client from being made.
-	consul, consulErr := s.consulClient()
-	nomad, nomadErr := s.nomadClient()
-	for consulErr != nil || nomadErr != nil {
-		if !wake.Sleep(ctx, probeWhenUnhealthy) {
+	for pauses := retry.New(firstProbePause, longestProbePause); ; {
+		// The fingerprint reports what keeps a client from being made.
+		consul, consulErr := s.consulClient()
+		nomad, nomadErr := s.nomadClient()
+		if consulErr == nil && nomadErr == nil {
+			arbiter := &queue.Arbiter{
+				Settings: s.gang, Consul: consul, Nomad: nomad, Prefix: s.Prefix,
+				Logger: d.log.Named("gang"), Tasks: d.queueTasks,
+			}
+			arbiter.Run(ctx)
 			return
 		}
-		consul, consulErr = s.consulClient()
-		nomad, nomadErr = s.nomadClient()
+		if !pauses.Wait(ctx) {
+			return
+		}
 	}
-	arbiter := &queue.Arbiter{Settings: s.gang, Consul: consul, Nomad: nomad, Prefix: s.Prefix, Logger: d.log.Named("gang"), Tasks: d.gangTasks}
-	go arbiter.Run(ctx)
 }
 
-func (d *driver) gangTasks() (tasks []queue.Task) {
+func (d *driver) queueTasks() (tasks []queue.Task) {
 	for _, t := range d.liveTasks() {
 		if !t.Static {
-			tasks = append(tasks, queue.Task{Job: t.Job, Member: t.Member, Notify: func(message string) { d.events.say(t.config, message) }})
+			notify := func(message string) { d.events.say(t.config, message) }
+			tasks = append(tasks, queue.Task{Job: t.Job, Member: t.Member, Notify: notify})
 		}
 	}
 	return tasks

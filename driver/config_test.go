@@ -10,7 +10,7 @@ import (
 	"github.com/zclconf/go-cty/cty/msgpack"
 
 	"nomad-driver-elastic/internal/core/jobspec"
-	"nomad-driver-elastic/internal/nomadplugin/pb"
+	"nomad-driver-elastic/internal/nomadplugin"
 )
 
 func TestEveryJobspecFieldIsInTheSchemaAndTheDocs(t *testing.T) {
@@ -43,7 +43,7 @@ func configured(t *testing.T, given map[string]cty.Value) (*settings, error) {
 		t.Fatal(err)
 	}
 	var d driver
-	err = d.configure(&pb.ConfigArgs{MsgpackConfig: packed})
+	err = d.configure(nomadplugin.Config{Block: packed})
 	return d.settings.Load(), err
 }
 

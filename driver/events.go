@@ -1,45 +1,40 @@
 package driver
 
 import (
+	"context"
 	"time"
-
-	"google.golang.org/protobuf/types/known/emptypb"
-	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"nomad-driver-elastic/internal/agent/api"
 	"nomad-driver-elastic/internal/base/printable"
-	"nomad-driver-elastic/internal/nomadplugin/pb"
+	"nomad-driver-elastic/internal/nomadplugin"
 )
 
-// sendTime bounds the wait for Nomad to take an event, which matters only while it is not listening.
-const sendTime = 5 * time.Second
+// sendTimeout bounds the wait for Nomad to take an event, which matters only while it is not listening.
+const sendTimeout = 5 * time.Second
 
 // eventQueue hands task events to Nomad's stream, one at a time.
-type eventQueue chan *pb.TaskEvent
+type eventQueue chan nomadplugin.TaskEvent
 
 // send returns when the stream has the event, so that it goes out ahead of the task's exit.
-func (q eventQueue) send(config *pb.TaskConfig, event api.Event) {
+func (q eventQueue) send(task *nomadplugin.Task, event api.Event) {
 	select {
-	case q <- &pb.TaskEvent{
-		TaskId: config.GetId(), AllocId: config.GetAllocId(), TaskName: config.GetName(),
-		Timestamp: timestamppb.New(event.At), Message: printable.Line(event.Message),
-	}:
-	case <-time.After(sendTime):
+	case q <- nomadplugin.TaskEvent{Task: task, At: event.At, Message: printable.Line(event.Message)}:
+	case <-time.After(sendTimeout):
 	}
 }
 
-func (q eventQueue) say(config *pb.TaskConfig, message string) {
-	q.send(config, api.Event{At: time.Now(), Message: message})
+func (q eventQueue) say(task *nomadplugin.Task, message string) {
+	q.send(task, api.Event{At: time.Now(), Message: message})
 }
 
-func (d *driver) TaskEvents(_ *emptypb.Empty, stream pb.Driver_TaskEventsServer) error {
+func (d *driver) TaskEvents(ctx context.Context, send func(nomadplugin.TaskEvent) error) error {
 	for {
 		select {
 		case event := <-d.events:
-			if err := stream.Send(event); err != nil {
+			if err := send(event); err != nil {
 				return err
 			}
-		case <-stream.Context().Done():
+		case <-ctx.Done():
 			return nil
 		}
 	}

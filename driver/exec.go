@@ -2,24 +2,19 @@ package driver
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"math"
-
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 
 	"nomad-driver-elastic/internal/agent/api/taskexec"
 	"nomad-driver-elastic/internal/base/printable"
-	"nomad-driver-elastic/internal/nomadplugin/pb"
+	"nomad-driver-elastic/internal/nomadplugin"
 )
 
 // maxCheckOutput bounds each stream of a script check. Consul keeps far less.
 const maxCheckOutput = 64 << 10
 
 // startCommand runs a command in a task until ctx ends.
-func (d *driver) startCommand(ctx context.Context, taskID string, request taskexec.Request) (*taskexec.Session, error) {
-	t, err := d.task(taskID)
+func (d *driver) startCommand(ctx context.Context, id string, request taskexec.Request) (*taskexec.Session, error) {
+	t, err := d.task(id)
 	if err != nil {
 		return nil, err
 	}
@@ -31,92 +26,56 @@ func (d *driver) startCommand(ctx context.Context, taskID string, request taskex
 }
 
 // ExecTask runs a script check.
-func (d *driver) ExecTask(ctx context.Context, args *pb.ExecArgs) (*pb.ExecReply, error) {
-	timeout := args.GetTimeout().AsDuration()
-	if timeout <= 0 {
-		timeout = math.MaxInt64
-	}
-	ctx, cancel := context.WithTimeout(ctx, timeout)
-	defer cancel()
-	reply, err := d.runCheck(ctx, args)
-	if err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded) {
-		return nil, status.Errorf(codes.DeadlineExceeded, "the command did not end within %s", timeout)
-	}
-	return reply, err
-}
-
-func (d *driver) runCheck(ctx context.Context, args *pb.ExecArgs) (*pb.ExecReply, error) {
-	session, err := d.startCommand(ctx, args.GetTaskId(), taskexec.Request{Argv: args.GetCommand()})
+func (d *driver) ExecTask(
+	ctx context.Context, id string, argv []string,
+) (output nomadplugin.ExecOutput, _ nomadplugin.Exit, _ error) {
+	session, err := d.startCommand(ctx, id, taskexec.Request{Argv: argv})
 	if err != nil {
-		return nil, err
+		return output, nomadplugin.Exit{}, err
 	}
 	// A command that has ended already takes no input, and its result still comes.
 	_ = session.Send(taskexec.Input{CloseStdin: true})
 	keep := func(kept, more []byte) []byte {
 		return append(kept, more[:min(len(more), maxCheckOutput-len(kept))]...)
 	}
-	reply := &pb.ExecReply{}
 	exit, err := session.Receive(func(stdout, stderr []byte) error {
-		reply.Stdout, reply.Stderr = keep(reply.Stdout, stdout), keep(reply.Stderr, stderr)
+		output.Stdout, output.Stderr = keep(output.Stdout, stdout), keep(output.Stderr, stderr)
 		return nil
 	})
-	reply.Result = commandResult(exit)
-	return reply, err
+	return output, commandExit(exit), err
 }
 
 // ExecTaskStreaming is nomad alloc exec.
-func (d *driver) ExecTaskStreaming(stream pb.Driver_ExecTaskStreamingServer) error {
-	first, err := stream.Recv()
-	if err != nil {
-		return err
-	}
-	setup := first.GetSetup()
-	if setup == nil {
-		return errors.New("the first message of an exec must name the task and the command")
-	}
-	session, err := d.startCommand(stream.Context(), setup.GetTaskId(), taskexec.Request{Argv: setup.GetCommand(), TTY: setup.GetTty()})
+func (d *driver) ExecTaskStreaming(
+	ctx context.Context, id string, command nomadplugin.ExecCommand, stream nomadplugin.ExecStream,
+) (nomadplugin.Exit, error) {
+	session, err := d.startCommand(ctx, id, taskexec.Request{Argv: command.Argv, TTY: command.TTY})
 	if err != nil {
 		// Nomad would show an error as "unexpected EOF", so answer as a shell does.
 		const cannotRun = 127
-		if err := stream.Send(&pb.ExecOutput{Stderr: chunk([]byte(printable.Line(err.Error()) + "\r\n"))}); err != nil {
-			return err
-		}
-		return stream.Send(&pb.ExecOutput{Exited: true, Result: &pb.ExitResult{ExitCode: cannotRun}})
+		message := nomadplugin.ExecOutput{Stderr: []byte(printable.Line(err.Error()) + "\r\n")}
+		return nomadplugin.Exit{Code: cannotRun}, stream.Send(message)
 	}
 	go forwardInput(stream, session)
 
 	exit, err := session.Receive(func(stdout, stderr []byte) error {
-		return stream.Send(&pb.ExecOutput{Stdout: chunk(stdout), Stderr: chunk(stderr)})
+		return stream.Send(nomadplugin.ExecOutput{Stdout: stdout, Stderr: stderr})
 	})
-	if err != nil {
-		return err
-	}
-	return stream.Send(&pb.ExecOutput{Exited: true, Result: commandResult(exit)})
+	return commandExit(exit), err
 }
 
-func forwardInput(stream pb.Driver_ExecTaskStreamingServer, session *taskexec.Session) {
-	dimension := func(n int32) uint16 { return uint16(min(max(n, 0), math.MaxUint16)) }
+func forwardInput(stream nomadplugin.ExecStream, session *taskexec.Session) {
 	for {
-		input, err := stream.Recv()
+		in, err := stream.Receive()
+		if err == nil {
+			err = session.Send(taskexec.Input{Stdin: in.Stdin, CloseStdin: in.CloseStdin, Rows: in.Rows, Columns: in.Columns})
+		}
 		if err != nil {
 			return
 		}
-		if session.Send(taskexec.Input{
-			Stdin: input.GetStdin().GetData(), CloseStdin: input.GetStdin().GetClose(),
-			Rows: dimension(input.GetTtySize().GetHeight()), Columns: dimension(input.GetTtySize().GetWidth()),
-		}) != nil {
-			return
-		}
 	}
 }
 
-func chunk(data []byte) *pb.ExecChunk {
-	if len(data) == 0 {
-		return nil
-	}
-	return &pb.ExecChunk{Data: data}
-}
-
-func commandResult(exit taskexec.Exit) *pb.ExitResult {
-	return &pb.ExitResult{ExitCode: int32(exit.Code), Signal: int32(exit.Signal), OomKilled: exit.OutOfMemory}
+func commandExit(exit taskexec.Exit) nomadplugin.Exit {
+	return nomadplugin.Exit{Code: exit.Code, Signal: int(exit.Signal), OutOfMemory: exit.OutOfMemory}
 }

@@ -1,53 +1,41 @@
 package driver
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"net"
 	"slices"
 
-	nomad "github.com/hashicorp/nomad/api"
-
-	"nomad-driver-elastic/internal/agent/api"
 	"nomad-driver-elastic/internal/cluster/nomadjob"
-	"nomad-driver-elastic/internal/nomadplugin/pb"
+	"nomad-driver-elastic/internal/core/jobspec"
+	"nomad-driver-elastic/internal/nomadplugin"
 )
 
-// locate fills in how peers reach the member.
-func (d *driver) locate(ctx context.Context, spec *api.Spec, s *settings, task *pb.TaskConfig) (err error) {
-	config := &spec.Task.Config
-	address := config.Address
+// memberAddress returns the address at which peers reach the member.
+func (d *driver) memberAddress(
+	ctx context.Context, s *settings, task *nomadplugin.Task, config jobspec.Config,
+) (string, error) {
 	if config.Interface != "" {
-		if address, err = interfaceAddress(config.Interface); err != nil {
-			return fmt.Errorf("interface = %q: %w", config.Interface, err)
+		address, err := interfaceAddress(config.Interface)
+		if err != nil {
+			return "", fmt.Errorf("interface = %q: %w", config.Interface, err)
+		}
+		return address, nil
+	}
+	if config.Address != "" {
+		return config.Address, nil
+	}
+	for _, port := range task.Network.Ports {
+		if port.HostIP != "" {
+			return port.HostIP, nil
 		}
 	}
-	spec.Task.Bridged = spec.Sandbox.Network.Namespace != ""
-	for _, port := range task.GetResources().GetPorts() {
-		address = cmp.Or(address, port.GetHostIp())
-		// Workers tell each other the port that they listen on, so it must be the same outside.
-		if spec.Task.Bridged && (port.GetTo() <= 0 || port.GetTo() == port.GetValue()) {
-			spec.MappedPorts = append(spec.MappedPorts, int(port.GetValue()))
-		}
+	address, err := askNomad(ctx, d, s, task, nomadjob.NodeAddress, task.NodeID)
+	if err == nil && address == "" {
+		err = errors.New("the Nomad client advertises no address; set address or interface")
 	}
-	if address == "" {
-		if err := d.askNomad(ctx, s, task, func(ctx context.Context, client *nomad.Client) (err error) {
-			address, err = nomadjob.NodeAddress(ctx, client, task.GetNamespace(), task.GetNodeId())
-			return err
-		}); err != nil {
-			return err
-		}
-	}
-	if address == "" {
-		return errors.New("the Nomad client advertises no address; set address or interface")
-	}
-	spec.Task.Address = address
-	if !spec.Task.Bridged {
-		spec.Task.Interface = cmp.Or(config.Interface, interfaceOf(address))
-	}
-	return nil
+	return address, err
 }
 
 // interfaceAddress returns an interface's first address that peers could dial, IPv4 before IPv6.
@@ -60,7 +48,8 @@ func interfaceAddress(name string) (string, error) {
 	if len(addresses) == 0 {
 		return "", errors.New("it has no address")
 	}
-	return addresses[max(slices.IndexFunc(addresses, func(ip net.IP) bool { return ip.To4() != nil }), 0)].String(), nil
+	firstIPv4 := slices.IndexFunc(addresses, func(ip net.IP) bool { return ip.To4() != nil })
+	return addresses[max(firstIPv4, 0)].String(), nil
 }
 
 // interfaceOf returns the interface that holds an address, or "".

@@ -6,25 +6,24 @@ import (
 	"strings"
 	"time"
 
-	"google.golang.org/protobuf/proto"
-	"google.golang.org/protobuf/types/known/emptypb"
-
+	"nomad-driver-elastic/internal/base/retry"
 	"nomad-driver-elastic/internal/base/version"
 	"nomad-driver-elastic/internal/base/wake"
 	"nomad-driver-elastic/internal/cluster/store"
 	"nomad-driver-elastic/internal/host/sandbox"
 	"nomad-driver-elastic/internal/nomadplugin"
-	"nomad-driver-elastic/internal/nomadplugin/pb"
 )
 
 const (
-	probeWhenHealthy   = 5 * time.Second
-	probeWhenUnhealthy = time.Second
-	probeTime          = 10 * time.Second
-	attributePrefix    = "driver.elastic."
+	// probeInterval holds while the driver is healthy. After a failure the pauses start short and grow.
+	probeInterval                      = 5 * time.Second
+	firstProbePause, longestProbePause = 500 * time.Millisecond, probeInterval
+	probeTimeout                       = 10 * time.Second
+
+	attributePrefix = "driver.elastic."
 )
 
-func (d *driver) Fingerprint(_ *emptypb.Empty, stream pb.Driver_FingerprintServer) error {
+func (d *driver) Fingerprint(ctx context.Context, send func(nomadplugin.Fingerprint) error) error {
 	s, err := d.currentSettings()
 	if err != nil {
 		return err
@@ -32,7 +31,7 @@ func (d *driver) Fingerprint(_ *emptypb.Empty, stream pb.Driver_FingerprintServe
 	d.background.Do(func() { go d.runBackground(context.Background(), s) })
 
 	enforced, notEnforced := sandbox.Probe()
-	attributes := map[string]*pb.Attribute{
+	attributes := map[string]nomadplugin.Attribute{
 		attributePrefix + "version": nomadplugin.String(version.Version),
 		attributePrefix + "prefix":  nomadplugin.String(s.Prefix),
 		attributePrefix + "consul":  nomadplugin.Bool(s.Consul.Enabled),
@@ -45,21 +44,25 @@ func (d *driver) Fingerprint(_ *emptypb.Empty, stream pb.Driver_FingerprintServe
 		healthy += "; not enforced: " + strings.Join(notEnforced, ", ")
 	}
 
-	var sent *pb.DriverFingerprint
+	var sent nomadplugin.Fingerprint
+	pauses := retry.New(firstProbePause, longestProbePause)
 	for {
-		fingerprint := &pb.DriverFingerprint{Attributes: attributes, Health: pb.Health_HEALTH_HEALTHY, HealthDescription: healthy}
-		pause := probeWhenHealthy
-		if err := s.probe(stream.Context()); err != nil {
-			fingerprint.Health, fingerprint.HealthDescription, pause = pb.Health_HEALTH_UNHEALTHY, err.Error(), probeWhenUnhealthy
+		current := nomadplugin.Fingerprint{Attributes: attributes, Healthy: true, Description: healthy}
+		pause := probeInterval
+		if err := s.probe(ctx); err != nil {
+			current.Healthy, current.Description, pause = false, err.Error(), pauses.Next()
 			s.rereadFiles()
+		} else {
+			pauses.Reset()
 		}
-		if !proto.Equal(fingerprint, sent) {
-			if err := stream.Send(fingerprint); err != nil {
+		// The attributes never change, and the description says whether the driver is healthy.
+		if current.Description != sent.Description {
+			if err := send(current); err != nil {
 				return err
 			}
-			sent = fingerprint
+			sent = current
 		}
-		if !wake.Sleep(stream.Context(), pause) {
+		if !wake.Sleep(ctx, pause) {
 			return nil
 		}
 	}
@@ -77,7 +80,7 @@ func (s *settings) probe(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(ctx, probeTime)
+	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
 	if err := store.Probe(ctx, client, s.Prefix); err != nil {
 		return fmt.Errorf("cannot reach Consul: %w", err)

@@ -1,64 +1,65 @@
 package driver
 
 import (
-	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"time"
 
-	"google.golang.org/protobuf/types/known/emptypb"
-
 	"nomad-driver-elastic/internal/agent/api"
+	"nomad-driver-elastic/internal/base/format"
 	"nomad-driver-elastic/internal/cluster/store"
 	"nomad-driver-elastic/internal/host/sandbox"
-	"nomad-driver-elastic/internal/nomadplugin/pb"
+	"nomad-driver-elastic/internal/nomadplugin"
 )
 
-// handleVersion is the format of handle. Every later release must read every earlier one.
+// handleVersion is the format that this release writes. Every later release must read every earlier one.
 const handleVersion = 1
 
-// handle is what Nomad keeps for a task, and gives back after a restart. It holds no secret.
+// handle is what the driver must remember of a task through a restart. Nomad keeps it, as a
+// handleV1. It holds no secret.
 type handle struct {
-	Agent   api.Ref      `json:"agent"`
-	Sandbox sandbox.Spec `json:"sandbox"`
-	Job     store.JobID  `json:"job"`
-	Prefix  string       `json:"prefix"`
-	Member  string       `json:"member"`
+	Agent api.Ref
+	// Sandbox lets a later driver measure the task, and reclaim what a killed agent left.
+	Sandbox sandbox.Spec
+	Job     store.JobID
+	Prefix  string
+	Member  string
 	// Static is true for a member that has nothing in Consul.
-	Static     bool      `json:"static,omitempty"`
-	StopSignal int       `json:"stop_signal"`
-	StartedAt  time.Time `json:"started_at"`
+	Static     bool
+	StopSignal int
+	StartedAt  time.Time
 }
 
-func (h handle) encode(config *pb.TaskConfig) (*pb.TaskHandle, error) {
-	state, err := json.Marshal(h)
-	return &pb.TaskHandle{Version: handleVersion, Config: config, State: pb.TaskState_TASK_STATE_RUNNING, DriverState: state}, err
+func (h handle) encode() (nomadplugin.Handle, error) {
+	state, err := json.Marshal(toV1(h))
+	return nomadplugin.Handle{Version: handleVersion, State: state}, err
 }
 
-func decodeHandle(stored *pb.TaskHandle) (h handle, err error) {
-	if stored.GetVersion() != handleVersion {
-		return h, fmt.Errorf("the task's handle has format %d, and this release reads %d", stored.GetVersion(), handleVersion)
+func decodeHandle(stored nomadplugin.Handle) (handle, error) {
+	if err := format.Check(stored.Version, handleVersion); err != nil {
+		return handle{}, fmt.Errorf("the task's handle cannot be read: %w", err)
 	}
-	if err = json.Unmarshal(stored.GetDriverState(), &h); err == nil && (h.Agent.Dir == "" || h.Member == "") {
+	var v1 handleV1
+	err := json.Unmarshal(stored.State, &v1)
+	if err == nil && (v1.Agent.Dir == "" || v1.Member == "") {
 		err = errors.New("it names no agent")
 	}
 	if err != nil {
-		return h, fmt.Errorf("the task's handle is damaged: %w", err)
+		return handle{}, fmt.Errorf("the task's handle is damaged: %w", err)
 	}
-	return h, nil
+	return fromV1(v1), nil
 }
 
 // RecoverTask succeeds for an agent that has ended too, so that its result is still reported.
-func (d *driver) RecoverTask(_ context.Context, args *pb.RecoverArgs) (*emptypb.Empty, error) {
-	config := args.GetHandle().GetConfig()
-	if _, err := d.task(config.GetId()); err == nil {
-		return &emptypb.Empty{}, nil
+func (d *driver) RecoverTask(task *nomadplugin.Task, stored nomadplugin.Handle) error {
+	if _, err := d.task(task.ID); err == nil {
+		return nil
 	}
-	h, err := decodeHandle(args.GetHandle())
+	h, err := decodeHandle(stored)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	d.adopt(config, h, api.Attach(h.Agent))
-	return &emptypb.Empty{}, nil
+	d.adopt(task, h, api.Attach(h.Agent))
+	return nil
 }

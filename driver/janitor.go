@@ -11,6 +11,7 @@ func (d *driver) collectEndedJobs(ctx context.Context, s *settings) {
 	janitor.Run(ctx, s.keepEnded, func() (janitor.Janitor, error) {
 		consul, consulErr := s.consulClient()
 		nomad, nomadErr := s.nomadClient()
-		return janitor.Janitor{Consul: consul, Nomad: nomad, Prefix: s.Prefix, Keep: s.keepEnded}, errors.Join(consulErr, nomadErr)
+		j := janitor.Janitor{Consul: consul, Nomad: nomad, Prefix: s.Prefix, Keep: s.keepEnded}
+		return j, errors.Join(consulErr, nomadErr)
 	}, d.log.Named("janitor"))
 }

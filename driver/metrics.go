@@ -10,8 +10,8 @@ import (
 	"nomad-driver-elastic/internal/cluster/store"
 )
 
-// failureMemory is how long the metrics tell of a failed task, whose other series end with it.
-const failureMemory = time.Hour
+// failureRetention is how long a task's failure stays in the metrics. Its other series end with the task.
+const failureRetention = time.Hour
 
 func (d *driver) serveMetrics(ctx context.Context, s *settings) {
 	if s.Metrics.Address == "" {
@@ -38,7 +38,7 @@ func (t *task) measure(ctx context.Context) metrics.Member {
 	return metrics.Member{Job: t.Job, Activity: status.Status.Activity, Run: status.Run}
 }
 
-// failureLog learns how the tasks of earlier scrapes ended.
+// failureLog remembers which of the tasks that earlier scrapes saw have since failed.
 type failureLog struct {
 	mu      sync.Mutex
 	watched map[*task]bool
@@ -57,12 +57,13 @@ func (l *failureLog) update(live []*task) map[store.JobID]time.Time {
 	for t := range l.watched {
 		select {
 		case <-t.done:
-			if delete(l.watched, t); t.result.Code != 0 {
+			delete(l.watched, t)
+			if t.result.Code != 0 {
 				l.failed[t.Job] = time.Now()
 			}
 		default:
 		}
 	}
-	maps.DeleteFunc(l.failed, func(_ store.JobID, at time.Time) bool { return time.Since(at) > failureMemory })
+	maps.DeleteFunc(l.failed, func(_ store.JobID, at time.Time) bool { return time.Since(at) > failureRetention })
 	return maps.Clone(l.failed)
 }

@@ -7,7 +7,6 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
-	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -20,7 +19,7 @@ import (
 	"nomad-driver-elastic/internal/cluster/janitor"
 	"nomad-driver-elastic/internal/cluster/queue"
 	"nomad-driver-elastic/internal/cluster/store"
-	"nomad-driver-elastic/internal/nomadplugin/pb"
+	"nomad-driver-elastic/internal/nomadplugin"
 )
 
 // pluginConfig is the plugin's block as typed.
@@ -44,9 +43,9 @@ type pluginConfig struct {
 // settings is a checked pluginConfig.
 type settings struct {
 	pluginConfig
-	nomadConfig *pb.AgentConfig
-	keepEnded   time.Duration
-	gang        queue.Settings
+	coreMHz   float64
+	keepEnded time.Duration
+	gang      queue.Settings
 
 	mu     sync.Mutex
 	consul *consul.Client
@@ -55,14 +54,15 @@ type settings struct {
 
 var prefixPattern = regexp.MustCompile(`^[\w-][\w.-]*(/[\w-][\w.-]*)*$`)
 
-func (d *driver) configure(args *pb.ConfigArgs) error {
+func (d *driver) configure(given nomadplugin.Config) error {
 	config := pluginConfig{Prefix: store.DefaultPrefix, DefaultUser: "nobody", StateDir: defaultStateDir()}
 	config.Consul.Enabled = true
-	if err := pluginSchema.Decode(args.GetMsgpackConfig(), &config); err != nil {
+	if err := pluginSchema.Decode(given.Block, &config); err != nil {
 		return err
 	}
 	typed := config.Prefix
-	if config.Prefix = strings.Trim(typed, "/ "); !prefixPattern.MatchString(config.Prefix) {
+	config.Prefix = strings.Trim(typed, "/ ")
+	if !prefixPattern.MatchString(config.Prefix) {
 		return fmt.Errorf(`prefix = %q: want a Consul path of letters, digits, "_", "-" and "."`, typed)
 	}
 	if !filepath.IsAbs(config.StateDir) {
@@ -81,14 +81,14 @@ func (d *driver) configure(args *pb.ConfigArgs) error {
 			return fmt.Errorf("metrics.address = %q: want HOST:PORT", address)
 		}
 	}
-	d.settings.Store(&settings{pluginConfig: config, keepEnded: keepEnded, gang: gangSettings, nomadConfig: args.GetNomadConfig()})
+	d.settings.Store(&settings{pluginConfig: config, keepEnded: keepEnded, gang: gangSettings, coreMHz: given.CoreMHz})
 	return nil
 }
 
 func (d *driver) currentSettings() (*settings, error) {
 	if d.settings.Load() == nil {
 		// Nomad sends no config to a plugin that has no block.
-		if err := d.configure(&pb.ConfigArgs{}); err != nil {
+		if err := d.configure(nomadplugin.Config{}); err != nil {
 			return nil, err
 		}
 	}
@@ -130,37 +130,22 @@ func defaultStateDir() string {
 
 // prepareStateDir makes the directory, and refuses one that another user could have planted.
 func (s *settings) prepareStateDir() error {
-	err := os.MkdirAll(s.StateDir, 0o700)
-	if err == nil {
-		var info os.FileInfo
-		if info, err = os.Lstat(s.StateDir); err == nil {
-			if !info.IsDir() || int(info.Sys().(*syscall.Stat_t).Uid) != os.Geteuid() || info.Mode()&0o022 != 0 {
-				err = errors.New("want a directory that belongs to Nomad's user, and that nobody else can write to")
-			}
-		}
-	}
-	if err != nil {
+	if err := makePrivateDir(s.StateDir); err != nil {
 		return fmt.Errorf("state_dir = %q: %w", s.StateDir, err)
 	}
 	return nil
 }
 
-// clientEnv returns the operator's variables that configure Consul's and Nomad's clients.
-func clientEnv() map[string]string {
-	env := map[string]string{}
-	for _, entry := range os.Environ() {
-		name, value, _ := strings.Cut(entry, "=")
-		if strings.HasPrefix(name, "CONSUL_") || strings.HasPrefix(name, "NOMAD_") || strings.HasPrefix(name, "SSL_CERT_") {
-			env[name] = value
-		}
+func makePrivateDir(dir string) error {
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return err
 	}
-	return env
-}
-
-// secretFiles returns the files that workers must not read.
-func (s *settings) secretFiles() []string {
-	return slices.DeleteFunc([]string{
-		s.Consul.TokenFile, s.Consul.KeyFile, s.Nomad.TokenFile, s.Nomad.KeyFile,
-		os.Getenv(consul.HTTPTokenFileEnvName), os.Getenv(consul.HTTPClientKey), os.Getenv("NOMAD_CLIENT_KEY"),
-	}, func(path string) bool { return path == "" })
+	info, err := os.Lstat(dir)
+	if err != nil {
+		return err
+	}
+	if !info.IsDir() || int(info.Sys().(*syscall.Stat_t).Uid) != os.Geteuid() || info.Mode()&0o022 != 0 {
+		return errors.New("want a directory that belongs to Nomad's user, and that nobody else can write to")
+	}
+	return nil
 }

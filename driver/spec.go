@@ -1,107 +1,93 @@
 package driver
 
 import (
-	"context"
-	"crypto/rand"
+	"cmp"
 	"errors"
-	"fmt"
-	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
-	nomad "github.com/hashicorp/nomad/api"
+	consul "github.com/hashicorp/consul/api"
 
 	"nomad-driver-elastic/internal/agent/api"
-	"nomad-driver-elastic/internal/cluster/nomadjob"
 	"nomad-driver-elastic/internal/cluster/store"
 	"nomad-driver-elastic/internal/core/framework"
-	"nomad-driver-elastic/internal/core/grant"
-	"nomad-driver-elastic/internal/core/jobspec"
 	"nomad-driver-elastic/internal/core/run"
-	"nomad-driver-elastic/internal/host/sandbox"
-	"nomad-driver-elastic/internal/nomadplugin/pb"
+	"nomad-driver-elastic/internal/nomadplugin"
 )
 
-// agentSpec turns what Nomad says of a task into what its agent needs, and checks it on the way.
-func (d *driver) agentSpec(ctx context.Context, s *settings, task *pb.TaskConfig) (spec api.Spec, err error) {
-	var raw jobspec.Raw
-	if err := taskSchema.Decode(task.GetMsgpackDriverConfig(), &raw); err != nil {
-		return spec, err
-	}
-	config, err := jobspec.Parse(raw)
-	if err != nil {
-		return spec, err
-	}
-	id := fmt.Sprintf("%.8s-%.6s", task.GetAllocId(), strings.ToLower(rand.Text()))
+// launchSpec computes all that a task's agent needs, or says why the task cannot run. It does no I/O.
+func launchSpec(plugin pluginConfig, task *nomadplugin.Task, f facts) (spec api.Spec, err error) {
 	spec = api.Spec{
-		Dir: api.StateDir(filepath.Join(s.StateDir, id)),
+		Dir: api.StateDir(filepath.Join(plugin.StateDir, f.memberID)),
 		// The task's environment has these too, but a jobspec can overwrite them there.
-		Job:    store.JobID{Namespace: task.GetNamespace(), Job: task.GetJobId()},
-		Prefix: s.Prefix, Consul: s.Consul.Settings, Nomad: s.Nomad, ClientEnv: clientEnv(),
-		StdoutPath: task.GetStdoutPath(), StderrPath: task.GetStderrPath(),
-		Task: framework.Task{
-			Config: config, Job: task.GetJobId(),
-			LogDir: filepath.Join(task.GetAllocDir(), "alloc", "logs", task.GetName()),
-		},
+		Job:    store.JobID{Namespace: task.Namespace, Job: task.JobID},
+		Prefix: plugin.Prefix, Consul: plugin.Consul.Settings, Nomad: plugin.Nomad, ClientEnv: clientEnv(f.environ),
+		StdoutPath: task.StdoutPath, StderrPath: task.StderrPath,
+		MappedPorts: mappedPorts(task.Network),
+		Slots:       f.identity.Slots,
 	}
-	if spec.Task.Devices, err = grant.Parse(task.GetDeviceEnv()); err != nil {
-		return spec, err
+	if spec.Sandbox, err = sandboxSpec(plugin, task, f); err != nil {
+		return api.Spec{}, err
 	}
-	if spec.Task.Workers, err = spec.Task.Devices.Workers(config.NProc, config.ShareDevices); err != nil {
-		return spec, err
-	}
-	if err := confine(&spec, s, task, id); err != nil {
-		return spec, err
-	}
-	if err := d.locate(ctx, &spec, s, task); err != nil {
-		return spec, err
-	}
-	if spec.Traits, err = framework.Inspect(spec.Task); err != nil {
-		return spec, err
-	}
-	spec.Self = profile(id, &spec, task)
-	if spec.Traits.Static {
-		return spec, nil
-	}
-	if !s.Consul.Enabled {
-		return spec, errors.New("the plugin has consul { enabled = false }, so only a job with paddle { ips } can run here")
-	}
-	var identity nomadjob.Identity
-	if err := d.askNomad(ctx, s, task, func(ctx context.Context, client *nomad.Client) (err error) {
-		identity, err = nomadjob.Identify(ctx, client, task.GetNamespace(), task.GetAllocId())
-		return err
-	}); err != nil {
-		return spec, err
-	}
-	spec.Self.Job, spec.Self.AllocIndex, spec.Slots = identity.Job, identity.AllocIndex, identity.Slots
-	return spec, identity.Conflict
-}
-
-// confine fills in whom the workers run as, and where.
-func confine(spec *api.Spec, s *settings, task *pb.TaskConfig, id string) error {
-	user, err := sandbox.ResolveUser(task.GetUser(), s.DefaultUser, s.AllowRoot)
-	if err != nil {
-		return err
-	}
-	if spec.Sandbox, err = sandboxSpec(task, id, user, s.StateDir); err != nil {
-		return err
-	}
-	spec.Sandbox.Hidden = append(spec.Sandbox.Hidden, s.secretFiles()...)
-	spec.Task.Env = spec.Sandbox.TaskEnv(task.GetEnv(), os.Environ())
 	spec.ScratchDir = filepath.Join(spec.Sandbox.TaskDir, "tmp", "elastic")
-	if spec.WorkDir = spec.Task.Config.WorkDir; !filepath.IsAbs(spec.WorkDir) {
+	spec.WorkDir = f.config.WorkDir
+	if !filepath.IsAbs(spec.WorkDir) {
 		spec.WorkDir = filepath.Join(spec.Sandbox.TaskDir, spec.WorkDir)
 	}
-	return nil
+
+	spec.Task = framework.Task{
+		Config: f.config, Job: task.JobID, Devices: f.devices,
+		Env:     f.account.TaskEnv(spec.Sandbox.TaskDir, task.Env, f.environ),
+		LogDir:  filepath.Join(task.AllocDir, "alloc", "logs", task.Name),
+		Address: f.address, Bridged: task.Network.Namespace != "",
+	}
+	if !spec.Task.Bridged {
+		spec.Task.Interface = cmp.Or(f.config.Interface, f.nic)
+	}
+	if spec.Task.Workers, err = f.devices.Workers(f.config.NProc, f.config.ShareDevices); err != nil {
+		return api.Spec{}, err
+	}
+	if spec.Traits, err = framework.Inspect(spec.Task); err != nil {
+		return api.Spec{}, err
+	}
+	if !spec.Traits.Static && !plugin.Consul.Enabled {
+		return api.Spec{}, errors.New(
+			"the plugin has consul { enabled = false }, so only a job with paddle { ips } can run here")
+	}
+	spec.Self = profile(task, f, spec)
+	return spec, f.identity.Conflict
 }
 
-func profile(id string, spec *api.Spec, task *pb.TaskConfig) run.Profile {
+func profile(task *nomadplugin.Task, f facts, spec api.Spec) run.Profile {
 	policy := spec.Task.Config.Policy
-	policy.FreeExitCodes, policy.Tolerance, policy.SortByAddress = spec.Traits.FreeExitCodes, spec.Traits.Tolerance, spec.Traits.SortByAddress
-	policy.RolesAsWritten = spec.Traits.RolesAsWritten
+	policy.FreeExitCodes, policy.Tolerance = spec.Traits.FreeExitCodes, spec.Traits.Tolerance
+	policy.SortByAddress, policy.RolesAsWritten = spec.Traits.SortByAddress, spec.Traits.RolesAsWritten
 	return run.Profile{
-		ID: id, Alloc: task.GetAllocId(), Group: task.GetTaskGroupName(), Task: task.GetName(), Node: task.GetNodeName(),
-		Role: spec.Task.Config.Role, Address: spec.Task.Address, Workers: spec.Task.Workers,
-		DeviceType: spec.Task.Devices.Type, Devices: spec.Task.Devices.IDs, Auxiliary: spec.Traits.Auxiliary, Policy: policy,
+		ID: f.memberID, Alloc: task.AllocID, Group: task.Group, Task: task.Name, Node: task.NodeName,
+		Job: f.identity.Job, AllocIndex: f.identity.AllocIndex,
+		Role: f.config.Role, Address: f.address, Workers: spec.Task.Workers,
+		DeviceType: f.devices.Type, Devices: f.devices.IDs, Auxiliary: spec.Traits.Auxiliary, Policy: policy,
 	}
+}
+
+// clientEnv picks the operator's variables that configure Consul's and Nomad's clients.
+func clientEnv(environ []string) map[string]string {
+	env := map[string]string{}
+	for _, entry := range environ {
+		name, value, _ := strings.Cut(entry, "=")
+		if strings.HasPrefix(name, "CONSUL_") || strings.HasPrefix(name, "NOMAD_") || strings.HasPrefix(name, "SSL_CERT_") {
+			env[name] = value
+		}
+	}
+	return env
+}
+
+// secretFiles returns the files that workers must not read.
+func secretFiles(plugin pluginConfig, environ []string) []string {
+	env := clientEnv(environ)
+	return slices.DeleteFunc([]string{
+		plugin.Consul.TokenFile, plugin.Consul.KeyFile, plugin.Nomad.TokenFile, plugin.Nomad.KeyFile,
+		env[consul.HTTPTokenFileEnvName], env[consul.HTTPClientKey], env["NOMAD_CLIENT_KEY"],
+	}, func(path string) bool { return path == "" })
 }

@@ -3,64 +3,66 @@ package driver
 import (
 	"errors"
 	"fmt"
-	"io/fs"
 	"net/netip"
 	"slices"
 	"strings"
 	"unicode"
 
 	"nomad-driver-elastic/internal/host/sandbox"
-	"nomad-driver-elastic/internal/nomadplugin/pb"
+	"nomad-driver-elastic/internal/nomadplugin"
 )
 
-const (
-	hostResolvConf = "/etc/resolv.conf"
-	// upstreamResolvConf names the servers behind systemd-resolved's stub.
-	upstreamResolvConf = "/run/systemd/resolve/resolv.conf"
-)
-
-// taskNetwork translates the group's network block. readFile reads the host's files.
-func taskNetwork(task *pb.TaskConfig, readFile func(string) ([]byte, error)) (network sandbox.Network, err error) {
-	isolation, dns := task.GetNetworkIsolationSpec(), task.GetDns()
-	network.Namespace = isolation.GetPath()
-	// Workers tell each other the port that they listen on, so it must be the same outside.
-	if network.Namespace != "" && !slices.ContainsFunc(task.GetResources().GetPorts(), func(port *pb.PortMapping) bool {
-		return port.GetTo() <= 0 || port.GetTo() == port.GetValue()
-	}) {
+// taskNetwork translates the group's network block. The resolvers are the host's.
+func taskNetwork(given nomadplugin.Network, host, upstream resolver) (network sandbox.Network, err error) {
+	network.Namespace = given.Namespace
+	if given.Namespace != "" && len(mappedPorts(given)) == 0 {
 		return network, errors.New(`peers cannot reach a member in a bridge network without mapped ports; ` +
 			`give the network one port block for each worker and one more, without "to"`)
 	}
-	if hosts := isolation.GetHosts(); hosts.GetHostname() != "" && hosts.GetAddress() != "" {
-		if err := checkWords("hostname", hosts.GetHostname(), hosts.GetAddress()); err != nil {
+	if given.Hostname != "" && given.Address != "" {
+		if err := checkWords("hostname", given.Hostname, given.Address); err != nil {
 			return network, err
 		}
-		network.Hosts = fmt.Sprintf("127.0.0.1 localhost\n::1 localhost\n%s %s\n", hosts.GetAddress(), hosts.GetHostname())
+		network.Hosts = fmt.Sprintf("127.0.0.1 localhost\n::1 localhost\n%s %s\n", given.Address, given.Hostname)
 	}
 
-	wanted := resolver{dns.GetServers(), dns.GetSearches(), dns.GetOptions()}
-	if wanted.String() == "" && network.Namespace == "" {
-		return network, nil
-	}
-	if err := checkWords("dns", slices.Concat(wanted.servers, wanted.searches, wanted.options)...); err != nil {
-		return network, err
-	}
-	host, err := readResolver(readFile, hostResolvConf)
-	if err != nil {
+	if err := checkWords("dns", dnsWords(given.DNS)...); err != nil {
 		return network, err
 	}
 	result := host
-	// A server on the host's loopback is out of reach from another namespace.
-	if network.Namespace != "" && !slices.ContainsFunc(host.servers, isRemote) {
-		upstream, err := readResolver(readFile, upstreamResolvConf)
-		if err != nil {
-			return network, err
-		}
+	if needsUpstreamResolver(given, host) {
 		result = result.overlaid(upstream)
 	}
-	if result = result.overlaid(wanted); result.String() != host.String() {
+	result = result.overlaid(resolver{given.DNS.Servers, given.DNS.Searches, given.DNS.Options})
+	if result.String() != host.String() {
 		network.ResolvConf = result.String()
 	}
 	return network, nil
+}
+
+// mappedPorts returns the ports at which peers can reach into a bridge network. Workers tell each
+// other the port that they listen on, so it must be the same outside.
+func mappedPorts(network nomadplugin.Network) (ports []int) {
+	for _, port := range network.Ports {
+		if network.Namespace != "" && (port.To <= 0 || port.To == port.Number) {
+			ports = append(ports, port.Number)
+		}
+	}
+	return ports
+}
+
+func dnsWords(dns nomadplugin.DNS) []string {
+	return slices.Concat(dns.Servers, dns.Searches, dns.Options)
+}
+
+// needsResolver reports whether the task's resolv.conf may have to differ from the host's.
+func needsResolver(network nomadplugin.Network) bool {
+	return network.Namespace != "" || len(dnsWords(network.DNS)) > 0
+}
+
+// needsUpstreamResolver reports whether the host's servers are all on its loopback, and the task cannot reach that.
+func needsUpstreamResolver(network nomadplugin.Network, host resolver) bool {
+	return network.Namespace != "" && !slices.ContainsFunc(host.servers, isRemote)
 }
 
 func checkWords(field string, words ...string) error {
@@ -79,14 +81,6 @@ func isRemote(server string) bool {
 
 // resolver is the settings in a resolv.conf.
 type resolver struct{ servers, searches, options []string }
-
-func readResolver(readFile func(string) ([]byte, error), path string) (resolver, error) {
-	text, err := readFile(path)
-	if errors.Is(err, fs.ErrNotExist) {
-		err = nil
-	}
-	return parseResolver(string(text)), err
-}
 
 func parseResolver(text string) (r resolver) {
 	for line := range strings.Lines(text) {

@@ -1,16 +1,15 @@
 package driver
 
 import (
-	"io/fs"
 	"strings"
 	"testing"
 
-	"nomad-driver-elastic/internal/nomadplugin/pb"
+	"nomad-driver-elastic/internal/nomadplugin"
 )
 
 func TestMemoryMaxIsTheLimitAndMemoryTheReservation(t *testing.T) {
 	for _, c := range []struct{ memoryMax, limit, reserved int64 }{{0, 100, 0}, {100, 100, 0}, {300, 300, 100}, {-1, 0, 100}} {
-		got := taskLimits(&pb.Resources{AllocatedResources: &pb.Allocated{Memory: &pb.AllocatedMemory{MemoryMb: 100, MemoryMaxMb: c.memoryMax}}})
+		got := taskLimits(nomadplugin.Resources{MemoryMB: 100, MemoryMaxMB: c.memoryMax})
 		if got.MemoryBytes != c.limit<<20 || got.ReservedMemoryBytes != c.reserved<<20 {
 			t.Errorf("memory_max = %d gave %+v", c.memoryMax, got)
 		}
@@ -18,7 +17,7 @@ func TestMemoryMaxIsTheLimitAndMemoryTheReservation(t *testing.T) {
 }
 
 func TestBidirectionalMountsAreRefused(t *testing.T) {
-	_, err := taskMounts([]*pb.TaskMount{{TaskPath: "/data", PropagationMode: "bidirectional"}})
+	_, err := taskMounts([]nomadplugin.Mount{{TaskPath: "/data", Propagation: "bidirectional"}})
 	if err == nil || !strings.Contains(err.Error(), `propagation_mode = "bidirectional"`) {
 		t.Errorf("got %v", err)
 	}
@@ -26,27 +25,21 @@ func TestBidirectionalMountsAreRefused(t *testing.T) {
 
 func TestTaskResolver(t *testing.T) {
 	const stub, plain = "# managed\nnameserver 127.0.0.53\nsearch lab\n", "nameserver 192.0.2.9\nsearch lab\n"
-	bridged := &pb.TaskConfig{
-		NetworkIsolationSpec: &pb.NetIsolation{Path: "/run/netns/alloc"}, Resources: &pb.Resources{Ports: []*pb.PortMapping{{Value: 20000}}},
-	}
+	type network = nomadplugin.Network
+	bridged := network{Namespace: "/run/netns/alloc", Ports: []nomadplugin.Port{{Number: 20000}}}
 	for name, c := range map[string]struct {
-		host string
-		task *pb.TaskConfig
-		want string
+		host    string
+		network network
+		want    string
 	}{
-		"the host's network":   {stub, &pb.TaskConfig{}, ""},
+		"the host's network":   {stub, network{}, ""},
 		"a reachable server":   {plain, bridged, ""},
 		"a stub out of reach":  {stub, bridged, "nameserver 192.0.2.1\nsearch lab\n"},
-		"a partial dns block":  {plain, &pb.TaskConfig{Dns: &pb.Dns{Options: []string{"ndots:2"}}}, plain + "options ndots:2\n"},
-		"a line break in text": {plain, &pb.TaskConfig{Dns: &pb.Dns{Searches: []string{"a\nb"}}}, `network dns "a\nb": must be one word`},
+		"a partial dns block":  {plain, network{DNS: nomadplugin.DNS{Options: []string{"ndots:2"}}}, plain + "options ndots:2\n"},
+		"a line break in text": {plain, network{DNS: nomadplugin.DNS{Searches: []string{"a\nb"}}}, `network dns "a\nb": must be one word`},
 	} {
-		network, err := taskNetwork(c.task, func(path string) ([]byte, error) {
-			if text, ok := map[string]string{hostResolvConf: c.host, upstreamResolvConf: "nameserver 192.0.2.1"}[path]; ok {
-				return []byte(text), nil
-			}
-			return nil, fs.ErrNotExist
-		})
-		got := network.ResolvConf
+		result, err := taskNetwork(c.network, parseResolver(c.host), parseResolver("nameserver 192.0.2.1"))
+		got := result.ResolvConf
 		if err != nil {
 			got = err.Error()
 		}

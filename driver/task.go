@@ -10,20 +10,18 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
-	"google.golang.org/protobuf/types/known/emptypb"
-	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"nomad-driver-elastic/internal/agent/api"
 	"nomad-driver-elastic/internal/base/printable"
 	"nomad-driver-elastic/internal/cluster/store"
 	"nomad-driver-elastic/internal/core/jobspec"
 	"nomad-driver-elastic/internal/host/sandbox"
-	"nomad-driver-elastic/internal/nomadplugin/pb"
+	"nomad-driver-elastic/internal/nomadplugin"
 )
 
 const (
-	// agentTime bounds a question to an agent, which may be frozen.
-	agentTime = 3 * time.Second
+	// agentTimeout bounds a question to an agent, which may be frozen.
+	agentTimeout = 3 * time.Second
 	// cleanUpTime is what an agent gets beyond kill_timeout, to leave Consul and flush its logs.
 	cleanUpTime = 5 * time.Second
 	// maxExitMessage keeps Nomad's own Terminated event short. The event before it has the whole text.
@@ -33,7 +31,7 @@ const (
 // task is one start of a Nomad task.
 type task struct {
 	handle
-	config *pb.TaskConfig
+	config *nomadplugin.Task
 	agent  *api.Client
 
 	// follow starts watching the agent. The result is set when done is closed.
@@ -42,13 +40,13 @@ type task struct {
 	result api.Result
 }
 
-// adopt is where a started task and a recovered one meet.
-func (d *driver) adopt(config *pb.TaskConfig, h handle, client *api.Client) {
+// adopt adds a task that was started or recovered.
+func (d *driver) adopt(config *nomadplugin.Task, h handle, client *api.Client) {
 	t := &task{handle: h, config: config, agent: client, done: make(chan struct{})}
 	t.follow = sync.OnceFunc(func() { go d.supervise(t) })
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.tasks[config.GetId()] = t
+	d.tasks[config.ID] = t
 }
 
 func (d *driver) supervise(t *task) {
@@ -60,7 +58,7 @@ func (d *driver) supervise(t *task) {
 		d.events.say(t.config, "Cleaning up after the task: "+err.Error())
 	}
 	if err := d.withdraw(t); err != nil {
-		d.log.Warn("the member stays in Consul until its check expires", "task", t.config.GetId(), "error", err)
+		d.log.Warn("the member stays in Consul until its check expires", "task", t.config.ID, "error", err)
 	}
 	for _, event := range t.result.Events {
 		d.events.send(t.config, event)
@@ -79,7 +77,7 @@ func (d *driver) withdraw(t *task) error {
 	if err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), agentTime)
+	ctx, cancel := context.WithTimeout(context.Background(), agentTimeout)
 	defer cancel()
 	return store.Open(client, t.Prefix, t.Job).Withdraw(ctx, t.Member, t.result.KeepRecord)
 }
@@ -105,46 +103,46 @@ func (t *task) wait(ctx context.Context) error {
 }
 
 func (t *task) status(ctx context.Context) (api.Status, error) {
-	ctx, cancel := context.WithTimeout(ctx, agentTime)
+	ctx, cancel := context.WithTimeout(ctx, agentTimeout)
 	defer cancel()
 	return t.agent.Status(ctx)
 }
 
-func (t *task) exitResult() *pb.ExitResult {
-	return &pb.ExitResult{ExitCode: int32(t.result.Code), OomKilled: t.result.OutOfMem}
+func (t *task) exit() nomadplugin.Exit {
+	exit := nomadplugin.Exit{Code: t.result.Code, OutOfMemory: t.result.OutOfMem}
+	if exit.Code != 0 {
+		exit.Message = printable.Line(fmt.Sprintf("%.*s", maxExitMessage, t.result.Message))
+	}
+	return exit
 }
 
-func (d *driver) WaitTask(ctx context.Context, ref *pb.TaskRef) (*pb.WaitReply, error) {
-	t, err := d.task(ref.GetTaskId())
+func (d *driver) WaitTask(ctx context.Context, id string) (nomadplugin.Exit, error) {
+	t, err := d.task(id)
 	if err != nil {
-		return nil, err
+		return nomadplugin.Exit{}, err
 	}
 	if err := t.wait(ctx); err != nil {
-		return nil, err
+		return nomadplugin.Exit{}, err
 	}
-	reply := &pb.WaitReply{Result: t.exitResult()}
-	if t.result.Code != 0 {
-		reply.Err = printable.Line(fmt.Sprintf("%.*s", maxExitMessage, t.result.Message))
-	}
-	return reply, nil
+	return t.exit(), nil
 }
 
-func (d *driver) StopTask(ctx context.Context, args *pb.StopArgs) (*emptypb.Empty, error) {
-	t, err := d.task(args.GetTaskId())
+func (d *driver) StopTask(ctx context.Context, id string, timeout time.Duration, killSignal string) error {
+	t, err := d.task(id)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	if signal, err := jobspec.ParseSignal(args.GetSignal()); err == nil && int(signal) != t.StopSignal && !t.ended() {
+	signal, err := jobspec.ParseSignal(killSignal)
+	if err == nil && int(signal) != t.StopSignal && !t.ended() {
 		d.events.say(t.config, fmt.Sprintf("kill_signal = %q is not used: every rank gets stop_signal = %q",
-			args.GetSignal(), unix.SignalName(unix.Signal(t.StopSignal))))
+			killSignal, unix.SignalName(unix.Signal(t.StopSignal))))
 	}
-	timeout := args.GetTimeout().AsDuration()
 	// The kill is on a timer of its own, as this call is cancelled when the Nomad client restarts.
 	deadline, cancel := context.WithTimeout(context.Background(), timeout+cleanUpTime)
 	go func() {
 		defer cancel()
 		if err := t.agent.Stop(deadline, timeout); err != nil && !t.ended() {
-			d.log.Warn("asking the agent to stop", "task", t.config.GetId(), "error", err)
+			d.log.Warn("asking the agent to stop", "task", t.config.ID, "error", err)
 		}
 		select {
 		case <-t.agent.Gone():
@@ -152,59 +150,62 @@ func (d *driver) StopTask(ctx context.Context, args *pb.StopArgs) (*emptypb.Empt
 			t.agent.Kill()
 		}
 	}()
-	return &emptypb.Empty{}, t.wait(ctx)
+	return t.wait(ctx)
 }
 
-func (d *driver) DestroyTask(ctx context.Context, args *pb.DestroyArgs) (*emptypb.Empty, error) {
-	t, err := d.task(args.GetTaskId())
+func (d *driver) DestroyTask(ctx context.Context, id string, force bool) error {
+	t, err := d.task(id)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	if !t.ended() && !args.GetForce() {
-		return nil, errors.New("the task is still running")
+	if !t.ended() && !force {
+		return errors.New("the task is still running")
 	}
 	t.agent.Kill()
 	if err := t.wait(ctx); err != nil {
-		return nil, err
+		return err
 	}
 	d.mu.Lock()
-	delete(d.tasks, args.GetTaskId())
+	delete(d.tasks, id)
 	d.mu.Unlock()
-	return &emptypb.Empty{}, os.RemoveAll(string(t.Agent.Dir))
+	return os.RemoveAll(string(t.Agent.Dir))
 }
 
-func (d *driver) SignalTask(ctx context.Context, args *pb.SignalArgs) (*emptypb.Empty, error) {
-	t, err := d.task(args.GetTaskId())
+func (d *driver) SignalTask(ctx context.Context, id, name string) error {
+	t, err := d.task(id)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	signal, err := jobspec.ParseSignal(args.GetSignal())
+	signal, err := jobspec.ParseSignal(name)
 	if err != nil {
-		return nil, fmt.Errorf("signal %q: %w", args.GetSignal(), err)
+		return fmt.Errorf("signal %q: %w", name, err)
 	}
-	ctx, cancel := context.WithTimeout(ctx, agentTime)
+	ctx, cancel := context.WithTimeout(ctx, agentTimeout)
 	defer cancel()
-	return &emptypb.Empty{}, t.agent.Signal(ctx, signal)
+	return t.agent.Signal(ctx, signal)
 }
 
-func (d *driver) InspectTask(ctx context.Context, ref *pb.TaskRef) (*pb.InspectReply, error) {
-	t, err := d.task(ref.GetTaskId())
+func (d *driver) InspectTask(ctx context.Context, id string) (nomadplugin.TaskStatus, error) {
+	t, err := d.task(id)
 	if err != nil {
-		return nil, err
+		return nomadplugin.TaskStatus{}, err
 	}
-	task := &pb.TaskStatus{Id: ref.GetTaskId(), Name: t.config.GetName(), State: pb.TaskState_TASK_STATE_RUNNING, StartedAt: timestamppb.New(t.StartedAt)}
 	attributes := map[string]string{"member": t.Member, "agent_pid": strconv.Itoa(t.Agent.Pid)}
+	found := nomadplugin.TaskStatus{Name: t.config.Name, StartedAt: t.StartedAt, Attributes: attributes}
 	if t.ended() {
 		if err := t.wait(ctx); err != nil {
-			return nil, err
+			return found, err
 		}
-		task.State, task.CompletedAt, task.Result = pb.TaskState_TASK_STATE_EXITED, timestamppb.New(t.result.At), t.exitResult()
-	} else if status, err := t.status(ctx); err != nil {
-		attributes["status"] = err.Error()
-	} else {
-		attributes["status"] = status.Status.Sentence
-		attributes["generation"] = strconv.FormatUint(status.Status.Generation, 10)
-		attributes["node_rank"] = strconv.Itoa(status.Status.NodeRank)
+		found.Exit, found.EndedAt = new(t.exit()), t.result.At
+		return found, nil
 	}
-	return &pb.InspectReply{Task: task, Driver: &pb.DriverStatus{Attributes: attributes}}, nil
+	status, err := t.status(ctx)
+	if err != nil {
+		attributes["status"] = err.Error()
+		return found, nil
+	}
+	attributes["status"] = status.Status.Sentence
+	attributes["generation"] = strconv.FormatUint(status.Status.Generation, 10)
+	attributes["node_rank"] = strconv.Itoa(status.Status.NodeRank)
+	return found, nil
 }

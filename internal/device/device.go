@@ -6,7 +6,7 @@ import (
 	"os"
 
 	"nomad-driver-elastic/internal/host/devices"
-	"nomad-driver-elastic/internal/nomadplugin/pb"
+	"nomad-driver-elastic/internal/nomadplugin"
 )
 
 // Source finds one family of devices. Stats may be called while Discover runs.
@@ -46,7 +46,7 @@ type Device struct {
 	MemoryMiB     int64
 	DriverVersion string
 	// Attributes are further facts, the same for the whole group.
-	Attributes map[string]*pb.Attribute
+	Attributes map[string]nomadplugin.Attribute
 }
 
 // Path is a device node.

@@ -1,32 +1,30 @@
 package device
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"maps"
+	"reflect"
 	"slices"
 	"strings"
-	"time"
 
-	"google.golang.org/protobuf/proto"
-	"google.golang.org/protobuf/types/known/emptypb"
-
+	"nomad-driver-elastic/internal/base/wake"
 	"nomad-driver-elastic/internal/core/grant"
 	"nomad-driver-elastic/internal/host/devices"
 	"nomad-driver-elastic/internal/nomadplugin"
-	"nomad-driver-elastic/internal/nomadplugin/pb"
 )
 
 // Fingerprint reports the devices at once, and again whenever they or their health change.
-func (p *Plugin) Fingerprint(_ *emptypb.Empty, stream pb.DevicePlugin_FingerprintServer) error {
+func (p *Plugin) Fingerprint(ctx context.Context, send func([]nomadplugin.DeviceGroup) error) error {
 	found, period, err := p.configured()
 	if err != nil {
 		return err
 	}
 	var (
-		sent      *pb.DeviceFingerprint
+		sent      []nomadplugin.DeviceGroup
 		published []devices.Node
-		complaint string
+		lastError string
 		problems  = map[string]string{}
 	)
 	for {
@@ -40,21 +38,19 @@ func (p *Plugin) Fingerprint(_ *emptypb.Empty, stream pb.DevicePlugin_Fingerprin
 				published = nodes
 			}
 		}
-		if err != nil && fmt.Sprint(err) != complaint {
-			p.logger.Error("trouble while looking for devices", "error", err)
+		if err != nil && fmt.Sprint(err) != lastError {
+			p.logger.Error("looking for devices", "error", err)
 		}
-		complaint = fmt.Sprint(err)
+		lastError = fmt.Sprint(err)
 		p.logHealth(problems, entries)
-		if current := fingerprint(entries); !proto.Equal(current, sent) {
-			if err := stream.Send(current); err != nil {
+		if current := fingerprint(entries); !reflect.DeepEqual(current, sent) {
+			if err := send(current); err != nil {
 				return err
 			}
 			sent = current
 		}
-		select {
-		case <-stream.Context().Done():
+		if !wake.Sleep(ctx, period) {
 			return nil
-		case <-time.After(period):
 		}
 	}
 }
@@ -107,27 +103,23 @@ func (e entry) sortKey() string {
 	return key.String() + e.ID
 }
 
-func fingerprint(entries []entry) *pb.DeviceFingerprint {
-	reply := &pb.DeviceFingerprint{}
+// fingerprint is never nil, so that a machine without devices also differs from nothing sent.
+func fingerprint(entries []entry) []nomadplugin.DeviceGroup {
+	groups := []nomadplugin.DeviceGroup{}
 	for _, members := range byGroup(entries) {
-		name := members[0].Group
-		group := &pb.DeviceGroup{Vendor: name.Vendor, DeviceType: name.Type, DeviceName: name.Model, Attributes: attributes(members)}
+		group := nomadplugin.DeviceGroup{Name: nomadplugin.DeviceName(members[0].Group), Attributes: attributes(members)}
 		for _, e := range members {
-			instance := &pb.DeviceInstance{Id: e.ID, Healthy: e.Problem == "", HealthDescription: e.Problem}
-			if e.PCIBusID != "" {
-				instance.Locality = &pb.Locality{PciBusId: e.PCIBusID}
-			}
-			group.Devices = append(group.Devices, instance)
+			group.Devices = append(group.Devices, nomadplugin.Device{ID: e.ID, Problem: e.Problem, PCIBusID: e.PCIBusID})
 		}
-		reply.Groups = append(reply.Groups, group)
+		groups = append(groups, group)
 	}
-	return reply
+	return groups
 }
 
 // attributes describes a group, as Nomad has none for single devices. Memory is the smallest
 // device's, so that a constraint holds whichever is picked.
-func attributes(members []entry) map[string]*pb.Attribute {
-	all := map[string]*pb.Attribute{}
+func attributes(members []entry) map[string]nomadplugin.Attribute {
+	all := map[string]nomadplugin.Attribute{}
 	var (
 		memory []int64
 		buses  []string

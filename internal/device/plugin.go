@@ -8,12 +8,11 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"nomad-driver-elastic/internal/host/devices"
-	"nomad-driver-elastic/internal/nomadplugin/pb"
+	"nomad-driver-elastic/internal/nomadplugin"
 )
 
 // Plugin serves Nomad's device API.
 type Plugin struct {
-	pb.UnimplementedDevicePluginServer
 	logger hclog.Logger
 	// nvidia is passed in so that this package needs no cgo.
 	nvidia func(Config) Source
@@ -32,8 +31,8 @@ func NewPlugin(logger hclog.Logger, nvidia func(Config) Source, inventory device
 }
 
 // Configure checks the config block. It touches no hardware.
-func (p *Plugin) Configure(args *pb.ConfigArgs) error {
-	config, err := ParseConfig(args.GetMsgpackConfig())
+func (p *Plugin) Configure(given nomadplugin.Config) error {
+	config, err := ParseConfig(given.Block)
 	if err != nil {
 		return err
 	}

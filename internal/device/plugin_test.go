@@ -18,7 +18,7 @@ import (
 
 	"nomad-driver-elastic/internal/core/grant"
 	"nomad-driver-elastic/internal/host/devices"
-	"nomad-driver-elastic/internal/nomadplugin/pb"
+	"nomad-driver-elastic/internal/nomadplugin"
 )
 
 func must(t testing.TB, err error) {
@@ -81,7 +81,7 @@ func (r rig) write(name, text string) {
 // configure takes the inside of a JSON object, in which DIR is the folder.
 func (r rig) configure(fields string) error {
 	config := strings.ReplaceAll(`{"fingerprint_period": "100ms", "cdi_dirs": ["DIR"], `+fields+`}`, "DIR", r.dir)
-	return r.Configure(&pb.ConfigArgs{MsgpackConfig: pack(r.t, config)})
+	return r.Configure(nomadplugin.Config{Block: pack(r.t, config)})
 }
 
 // expect refreshes the devices, and compares them as "group id", with a "!" if unhealthy.
@@ -94,11 +94,11 @@ func (r rig) expect(want ...string) (trouble error) {
 	return trouble
 }
 
-func listed(f *pb.DeviceFingerprint) (lines []string) {
-	for _, group := range f.GetGroups() {
-		for _, d := range group.GetDevices() {
-			line := fmt.Sprintf("%s/%s %s", group.GetVendor(), group.GetDeviceType(), d.GetId())
-			if !d.GetHealthy() {
+func listed(groups []nomadplugin.DeviceGroup) (lines []string) {
+	for _, group := range groups {
+		for _, d := range group.Devices {
+			line := fmt.Sprintf("%s/%s %s", group.Name.Vendor, group.Name.Type, d.ID)
+			if d.Problem != "" {
 				line += "!"
 			}
 			lines = append(lines, line)
@@ -107,13 +107,13 @@ func listed(f *pb.DeviceFingerprint) (lines []string) {
 	return lines
 }
 
-func (r rig) reserve(ids ...string) (*pb.Reservation, grant.Devices) {
+func (r rig) reserve(ids ...string) (nomadplugin.Reservation, grant.Devices) {
 	r.t.Helper()
-	reply, err := r.Reserve(r.t.Context(), &pb.ReserveArgs{DeviceIds: ids})
+	reservation, err := r.Reserve(ids)
 	must(r.t, err)
-	granted, err := grant.Parse(reply.GetReservation().GetEnvs())
+	granted, err := grant.Parse(reservation.Env)
 	must(r.t, err)
-	return reply.GetReservation(), granted
+	return reservation, granted
 }
 
 const ascend = `"device": [{"vendor": "huawei", "type": "npu", "paths": ["DIR/davinci*"], "shared": ["DIR/davinci_manager"],
@@ -132,12 +132,12 @@ func TestReserve(t *testing.T) {
 	if diff := cmp.Diff(grant.Devices{Vendor: "huawei", Type: "npu", IDs: []string{"2", "10"}, VisibleEnv: "VISIBLE"}, granted); diff != "" {
 		t.Error(diff)
 	}
-	if reservation.GetEnvs()["VISIBLE"] != "2,10" || len(reservation.GetDevices()) != 3 || len(reservation.GetMounts()) != 1 {
+	if reservation.Env["VISIBLE"] != "2,10" || len(reservation.Nodes) != 3 || len(reservation.Mounts) != 1 {
 		t.Errorf("want the variable, two nodes, and the shared node and the mount once: %v", reservation)
 	}
 
 	must(t, os.Remove(filepath.Join(r.dir, "davinci2")))
-	_, err := r.Reserve(t.Context(), &pb.ReserveArgs{DeviceIds: []string{"x", "davinci2", "y"}})
+	_, err := r.Reserve([]string{"x", "davinci2", "y"})
 	wantError(t, err, `"x" is unknown`, `"y" is unknown`, `"davinci2" is unhealthy`)
 }
 
@@ -145,7 +145,7 @@ func TestRenumber(t *testing.T) {
 	r := newRig(t, "renderD128", "zero", "renderD129", "full")
 	must(t, r.configure(`"device": [{"vendor": "amd", "type": "gpu", "paths": ["DIR/render*"], "visible_env": "V", "renumber": true}]`))
 	must(t, r.catalog.refresh())
-	if reservation, granted := r.reserve("renderD129"); reservation.GetEnvs()["V"] != "0" || granted.Env(0)["V"] != "0" {
+	if reservation, granted := r.reserve("renderD129"); reservation.Env["V"] != "0" || granted.Env(0)["V"] != "0" {
 		t.Error(reservation)
 	}
 }
@@ -161,26 +161,18 @@ func TestHealthOfNodes(t *testing.T) {
 	wantError(t, r.expect("huawei/npu davinci2", "huawei/npu davinci3!", "huawei/npu davinci10!"), "davinci10", "davinci11", "one device")
 }
 
-type fingerprintStream struct {
-	pb.DevicePlugin_FingerprintServer
-	ctx  context.Context
-	sent chan *pb.DeviceFingerprint
-}
-
-func (s fingerprintStream) Context() context.Context           { return s.ctx }
-func (s fingerprintStream) Send(f *pb.DeviceFingerprint) error { s.sent <- f; return nil }
-
 func TestFingerprintSendsChangesAndPublishesTheInventory(t *testing.T) {
 	r := ascendRig(t)
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
-	stream := fingerprintStream{ctx: ctx, sent: make(chan *pb.DeviceFingerprint, 100)}
+	sent := make(chan []nomadplugin.DeviceGroup, 100)
+	send := func(groups []nomadplugin.DeviceGroup) error { sent <- groups; return nil }
 	done := make(chan error)
-	go func() { done <- r.Fingerprint(nil, stream) }()
-	next := func(want ...string) *pb.DeviceFingerprint {
+	go func() { done <- r.Fingerprint(ctx, send) }()
+	next := func(want ...string) []nomadplugin.DeviceGroup {
 		t.Helper()
 		select {
-		case f := <-stream.sent:
+		case f := <-sent:
 			nodes, err := r.inventory.Read()
 			if !slices.Equal(listed(f), want) || len(nodes) != 2 {
 				t.Fatalf("got %q and the inventory %v, %v; want %q", listed(f), nodes, err, want)
@@ -191,7 +183,7 @@ func TestFingerprintSendsChangesAndPublishesTheInventory(t *testing.T) {
 			return nil
 		}
 	}
-	if memory := next("huawei/npu davinci2", "huawei/npu davinci10").GetGroups()[0].GetAttributes()["memory"]; memory.GetIntVal() != 64<<10 {
+	if memory := next("huawei/npu davinci2", "huawei/npu davinci10")[0].Attributes["memory"]; memory != nomadplugin.Int(64<<10, "MiB") {
 		t.Errorf("memory is %v", memory)
 	}
 	must(t, os.Remove(filepath.Join(r.dir, "davinci2")))
@@ -212,7 +204,7 @@ func TestSourcesDoNotOfferOneDeviceTwice(t *testing.T) {
 	}
 	*r.gpus = fixedSource{[]Device{gpu("GPU-a", "zero"), gpu("MIG-b", "random"), gpu("MIG-c", "random")}, errors.New("GPU 3 is lost")}
 	wantError(t, r.expect("huawei/npu davinci2", "huawei/npu davinci10", "nvidia/gpu MIG-b", "nvidia/gpu MIG-c"), "GPU 3 is lost")
-	if summary := measure(r.catalog).GetGroups()[1].GetInstanceStats()["MIG-b"].GetSummary(); summary.GetIntDenominator().GetValue() != 4 {
+	if summary := measure(r.catalog)[1].Devices["MIG-b"].Summary; summary.OutOf != 4 {
 		t.Errorf("the summary is %v", summary)
 	}
 }
@@ -264,7 +256,7 @@ devices:
 	if got := granted.Env(0)[grant.CUDAVisibleEnv]; got != "GPU-b,GPU-a" {
 		t.Errorf("the visible list is %q", got)
 	}
-	if mounts := reservation.GetMounts(); len(mounts) != 1 || !mounts[0].GetReadOnly() || reservation.GetDevices()[1].GetTaskPath() != "/dev/nvidiactl" {
+	if mounts := reservation.Mounts; len(mounts) != 1 || !mounts[0].ReadOnly || reservation.Nodes[1].TaskPath != "/dev/nvidiactl" {
 		t.Error(reservation)
 	}
 }

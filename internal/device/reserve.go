@@ -1,7 +1,6 @@
 package device
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"maps"
@@ -10,38 +9,38 @@ import (
 	"strings"
 
 	"nomad-driver-elastic/internal/core/grant"
-	"nomad-driver-elastic/internal/nomadplugin/pb"
+	"nomad-driver-elastic/internal/nomadplugin"
 )
 
 // Reserve says what a task needs in order to use the devices that Nomad picked for it.
-func (p *Plugin) Reserve(_ context.Context, args *pb.ReserveArgs) (*pb.ReserveReply, error) {
+func (p *Plugin) Reserve(ids []string) (nomadplugin.Reservation, error) {
 	devices, _, err := p.configured()
 	if err != nil {
-		return nil, err
+		return nomadplugin.Reservation{}, err
 	}
-	chosen, err := choose(devices.list(), args.GetDeviceIds())
+	chosen, err := choose(devices.list(), ids)
 	if err != nil {
-		return nil, err
+		return nomadplugin.Reservation{}, err
 	}
-	reservation := &pb.Reservation{Envs: environment(chosen)}
+	reservation := nomadplugin.Reservation{Env: environment(chosen)}
 	seen := map[any]bool{}
 	for _, e := range chosen {
 		for _, path := range slices.Concat(e.Own, e.Shared) {
 			if !seen[path] {
-				reservation.Devices = append(reservation.Devices,
-					&pb.ReservedDevice{HostPath: path.Host, TaskPath: path.Task, Permissions: path.Permissions})
+				reservation.Nodes = append(reservation.Nodes,
+					nomadplugin.DeviceNode{HostPath: path.Host, TaskPath: path.Task, Permissions: path.Permissions})
 			}
 			seen[path] = true
 		}
 		for _, mount := range e.Mounts {
 			if !seen[mount] {
 				reservation.Mounts = append(reservation.Mounts,
-					&pb.ReservedMount{HostPath: mount.Host, TaskPath: mount.Task, ReadOnly: mount.ReadOnly})
+					nomadplugin.Mount{HostPath: mount.Host, TaskPath: mount.Task, ReadOnly: mount.ReadOnly})
 			}
 			seen[mount] = true
 		}
 	}
-	return &pb.ReserveReply{Reservation: reservation}, nil
+	return reservation, nil
 }
 
 // choose checks the devices again, as Nomad picked them from an older fingerprint.

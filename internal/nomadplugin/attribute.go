@@ -2,17 +2,34 @@ package nomadplugin
 
 import "nomad-driver-elastic/internal/nomadplugin/pb"
 
-// String returns a fingerprint attribute.
-func String(value string) *pb.Attribute {
-	return &pb.Attribute{Value: &pb.Attribute_StringVal{StringVal: value}}
+// Attribute is a fact of a node or a device that a jobspec can constrain. Attributes can be compared with ==.
+type Attribute struct {
+	value any
+	unit  string
 }
 
-// Bool returns a fingerprint attribute.
-func Bool(value bool) *pb.Attribute {
-	return &pb.Attribute{Value: &pb.Attribute_BoolVal{BoolVal: value}}
-}
+// String returns a text attribute.
+func String(value string) Attribute { return Attribute{value: value} }
 
-// Int returns a fingerprint attribute. The unit is empty, or one that Nomad can convert, such as "MiB".
-func Int(value int64, unit string) *pb.Attribute {
-	return &pb.Attribute{Value: &pb.Attribute_IntVal{IntVal: value}, Unit: unit}
+// Bool returns a true-or-false attribute.
+func Bool(value bool) Attribute { return Attribute{value: value} }
+
+// Int returns a number attribute. The unit is empty, or one that Nomad can convert, such as "MiB".
+func Int(value int64, unit string) Attribute { return Attribute{value, unit} }
+
+func encodeAttributes(attributes map[string]Attribute) map[string]*pb.Attribute {
+	all := make(map[string]*pb.Attribute, len(attributes))
+	for name, attribute := range attributes {
+		encoded := &pb.Attribute{Unit: attribute.unit}
+		switch value := attribute.value.(type) {
+		case string:
+			encoded.Value = &pb.Attribute_StringVal{StringVal: value}
+		case bool:
+			encoded.Value = &pb.Attribute_BoolVal{BoolVal: value}
+		case int64:
+			encoded.Value = &pb.Attribute_IntVal{IntVal: value}
+		}
+		all[name] = encoded
+	}
+	return all
 }

@@ -1,4 +1,5 @@
-// Package nomadplugin serves a task driver or a device plugin to Nomad.
+// Package nomadplugin serves a task driver or a device plugin to Nomad. It offers Nomad's wire
+// protocol as plain Go types, so that no other package needs the generated ones in pb.
 package nomadplugin
 
 import (
@@ -11,6 +12,7 @@ import (
 	"google.golang.org/protobuf/types/known/emptypb"
 
 	"nomad-driver-elastic/internal/nomadplugin/pb"
+	"nomad-driver-elastic/internal/nomadplugin/schema"
 )
 
 const apiVersion = "v0.1.0"
@@ -27,10 +29,10 @@ type Plugin struct {
 	Name    string
 	Version string
 	// Schema describes the config block in the Nomad agent's configuration.
-	Schema *pb.Spec
+	Schema schema.Object
 	// Configure receives that block. Nomad also calls it in processes that it ends
 	// straight away, so it must have no lasting effect.
-	Configure func(*pb.ConfigArgs) error
+	Configure func(Config) error
 	Logger    hclog.Logger
 }
 
@@ -44,14 +46,16 @@ func LaunchedByNomad(getenv func(string) string) bool {
 	return getenv(handshake.MagicCookieKey) == handshake.MagicCookieValue
 }
 
-// ServeDriver serves a task driver until Nomad ends it.
-func ServeDriver(p Plugin, driver pb.DriverServer) {
-	serve(p, pb.PluginType_PLUGIN_TYPE_DRIVER, "driver", func(s *grpc.Server) { pb.RegisterDriverServer(s, driver) })
+// ServeDriver serves a task driver until Nomad ends it. taskSchema describes a task's config block.
+func ServeDriver(p Plugin, taskSchema schema.Object, driver Driver) {
+	server := driverServer{driver: driver, taskSchema: taskSchema}
+	serve(p, pb.PluginType_PLUGIN_TYPE_DRIVER, "driver", func(s *grpc.Server) { pb.RegisterDriverServer(s, server) })
 }
 
 // ServeDevice serves a device plugin until Nomad ends it.
-func ServeDevice(p Plugin, device pb.DevicePluginServer) {
-	serve(p, pb.PluginType_PLUGIN_TYPE_DEVICE, "device", func(s *grpc.Server) { pb.RegisterDevicePluginServer(s, device) })
+func ServeDevice(p Plugin, device DevicePlugin) {
+	server := deviceServer{plugin: device}
+	serve(p, pb.PluginType_PLUGIN_TYPE_DEVICE, "device", func(s *grpc.Server) { pb.RegisterDevicePluginServer(s, server) })
 }
 
 func serve(p Plugin, kind pb.PluginType, name string, register func(*grpc.Server)) {
@@ -97,9 +101,9 @@ func (b base) PluginInfo(context.Context, *emptypb.Empty) (*pb.InfoReply, error)
 }
 
 func (b base) ConfigSchema(context.Context, *emptypb.Empty) (*pb.SchemaReply, error) {
-	return &pb.SchemaReply{Spec: b.plugin.Schema}, nil
+	return &pb.SchemaReply{Spec: b.plugin.Schema.Spec()}, nil
 }
 
 func (b base) SetConfig(_ context.Context, args *pb.ConfigArgs) (*emptypb.Empty, error) {
-	return &emptypb.Empty{}, b.plugin.Configure(args)
+	return &emptypb.Empty{}, b.plugin.Configure(decodeConfig(args))
 }

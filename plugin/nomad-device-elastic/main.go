@@ -39,7 +39,7 @@ func serve() error {
 	nomadplugin.ServeDevice(nomadplugin.Plugin{
 		Name:      name,
 		Version:   version.Version,
-		Schema:    device.Schema.Spec(),
+		Schema:    device.Schema,
 		Configure: plugin.Configure,
 		Logger:    logger,
 	}, plugin)

@@ -5,39 +5,34 @@ package main
 import (
 	"context"
 	"strings"
-
-	"google.golang.org/protobuf/types/known/emptypb"
+	"time"
 
 	"nomad-driver-elastic/internal/nomadplugin"
-	"nomad-driver-elastic/internal/nomadplugin/pb"
 	"nomad-driver-elastic/internal/nomadplugin/schema"
 )
 
-type plugin struct {
-	pb.UnimplementedDevicePluginServer
-}
+type plugin struct{}
 
-func group(model string, ids ...string) *pb.DeviceGroup {
-	g := &pb.DeviceGroup{Vendor: "nvidia", DeviceType: "gpu", DeviceName: model}
+func group(model string, ids ...string) nomadplugin.DeviceGroup {
+	g := nomadplugin.DeviceGroup{Name: nomadplugin.DeviceName{Vendor: "nvidia", Type: "gpu", Model: model}}
 	for _, id := range ids {
-		g.Devices = append(g.Devices, &pb.DeviceInstance{Id: id, Healthy: true})
+		g.Devices = append(g.Devices, nomadplugin.Device{ID: id})
 	}
 	return g
 }
 
-func (plugin) Fingerprint(_ *emptypb.Empty, stream pb.DevicePlugin_FingerprintServer) error {
-	err := stream.Send(&pb.DeviceFingerprint{Groups: []*pb.DeviceGroup{group("whole", "GPU-aa", "GPU-bb"), group("slice", "MIG-cc", "MIG-dd")}})
-	<-stream.Context().Done()
+func (plugin) Fingerprint(ctx context.Context, send func([]nomadplugin.DeviceGroup) error) error {
+	err := send([]nomadplugin.DeviceGroup{group("whole", "GPU-aa", "GPU-bb"), group("slice", "MIG-cc", "MIG-dd")})
+	<-ctx.Done()
 	return err
 }
 
-func (plugin) Reserve(_ context.Context, args *pb.ReserveArgs) (*pb.ReserveReply, error) {
-	env := map[string]string{"NVIDIA_VISIBLE_DEVICES": strings.Join(args.GetDeviceIds(), ",")}
-	return &pb.ReserveReply{Reservation: &pb.Reservation{Envs: env}}, nil
+func (plugin) Reserve(ids []string) (nomadplugin.Reservation, error) {
+	return nomadplugin.Reservation{Env: map[string]string{"NVIDIA_VISIBLE_DEVICES": strings.Join(ids, ",")}}, nil
 }
 
-func (plugin) Stats(_ *pb.DeviceStatsArgs, stream pb.DevicePlugin_StatsServer) error {
-	<-stream.Context().Done()
+func (plugin) Stats(ctx context.Context, _ time.Duration, _ func([]nomadplugin.DeviceGroupStats) error) error {
+	<-ctx.Done()
 	return nil
 }
 
@@ -45,8 +40,8 @@ func main() {
 	nomadplugin.ServeDevice(nomadplugin.Plugin{
 		Name:      "nvidia-gpu",
 		Version:   "1.0.0",
-		Schema:    schema.Object{"enabled": schema.Attr(schema.Bool)}.Spec(),
-		Configure: func(*pb.ConfigArgs) error { return nil },
+		Schema:    schema.Object{"enabled": schema.Attr(schema.Bool)},
+		Configure: func(nomadplugin.Config) error { return nil },
 		Logger:    nomadplugin.NewLogger(),
 	}, plugin{})
 }

@@ -14,7 +14,6 @@ import (
 	"nomad-driver-elastic/internal/core/grant"
 	"nomad-driver-elastic/internal/device"
 	"nomad-driver-elastic/internal/nomadplugin"
-	"nomad-driver-elastic/internal/nomadplugin/pb"
 )
 
 // Source is a device.Source.
@@ -115,7 +114,7 @@ func (s *Source) inspect(index int) ([]device.Device, error) {
 
 // describe adds the facts that NVML has. Not every model reports them all.
 func (s *Source) describe(gpu *device.Device, handle nvml.Device) {
-	gpu.Attributes = map[string]*pb.Attribute{"mig": nomadplugin.Bool(false)}
+	gpu.Attributes = map[string]nomadplugin.Attribute{"mig": nomadplugin.Bool(false)}
 	if version, result := s.library.SystemGetDriverVersion(); result == nvml.SUCCESS {
 		gpu.DriverVersion = version
 	}

@@ -16,6 +16,7 @@ import (
 	"github.com/NVIDIA/go-nvml/pkg/nvml/mock/server"
 
 	"nomad-driver-elastic/internal/device"
+	"nomad-driver-elastic/internal/nomadplugin"
 )
 
 const cooldown = time.Minute
@@ -130,8 +131,9 @@ func TestWholeGPUs(t *testing.T) {
 	m.write("dev/nvidia-uvm", "")
 	gpu := m.expect("", "")[1]
 	got := fmt.Sprintln(gpu.ID, gpu.Group, gpu.MemoryMiB, gpu.DriverVersion, gpu.PCIBusID, names(gpu.Own), names(gpu.Shared),
-		gpu.Attributes["cuda_version"].GetStringVal(), gpu.Attributes["compute_capability"].GetStringVal())
-	want := fmt.Sprintln(m.gpus[1].UUID, "nvidia/gpu/"+gpus.A100_SXM4_40GB.Name, "40960 550.54.15 0000:b1:00.0 nvidia1 nvidiactl nvidia-uvm 12.4 8.0")
+		gpu.Attributes["cuda_version"], gpu.Attributes["compute_capability"])
+	want := fmt.Sprintln(m.gpus[1].UUID, "nvidia/gpu/"+gpus.A100_SXM4_40GB.Name, "40960 550.54.15 0000:b1:00.0 nvidia1 nvidiactl nvidia-uvm",
+		nomadplugin.String("12.4"), nomadplugin.String("8.0"))
 	if got != want {
 		t.Errorf("got  %swant %s", got, want)
 	}
@@ -154,7 +156,7 @@ func TestMIG(t *testing.T) {
 	if want := "MIG-2 nvidia/gpu/A100 MIG 1g.5gb true 4864 nvidia1 nvidia-cap156 nvidia-cap157 [{Memory MiB 1 4864}]\n"; got != want {
 		t.Errorf("got  %swant %s", got, want)
 	}
-	if found[0].Attributes["mig"].GetBoolVal() || !slice.Attributes["mig"].GetBoolVal() {
+	if found[0].Attributes["mig"] != nomadplugin.Bool(false) || slice.Attributes["mig"] != nomadplugin.Bool(true) {
 		t.Error("the mig attribute is wrong")
 	}
 	m.xid(1, 2, 95)

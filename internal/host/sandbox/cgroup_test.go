@@ -16,13 +16,17 @@ var zeroDevice = DeviceNode{Major: 1, Minor: 5}
 
 const tryDevices = `for d in zero urandom; do head -c1 /dev/$d >/dev/null 2>&1 && echo open || echo denied; done`
 
+func planOn(h host, spec *Spec, nomadCgroup string) {
+	spec.UseCgroups(h.plan(spec.ID, nomadCgroup, spec.Limits.Cores != ""))
+}
+
 // plannedSpec uses this machine's cgroups, of whichever version.
 func plannedSpec(t *testing.T, limits Limits, denied ...DeviceNode) Spec {
 	h := thisHost()
 	need(t, h.has(memoryController) && h.has(cpusetController) && h.has(devicesController), "root and cgroups")
 	spec := newSpec(t)
 	spec.Limits, spec.DeniedDevices = limits, denied
-	spec.PlanCgroups("")
+	planOn(h, &spec, "")
 	return spec
 }
 
@@ -119,7 +123,7 @@ func TestV2FiltersDevicesAndKillsOnTheRealKernel(t *testing.T) {
 	spec := newSpec(t)
 	// The block device has urandom's numbers, which must not deny urandom.
 	spec.DeniedDevices = []DeviceNode{{Block: true, Major: 1, Minor: 9}, {Major: 240, Minor: 9}, zeroDevice}
-	host{root: root, unified: true, controllers: []string{devicesController}}.plan(&spec, "")
+	planOn(host{root: root, unified: true, controllers: []string{devicesController}}, &spec, "")
 	s := open(t, spec)
 	expect(t, s, tryDevices, "denied open")
 
@@ -149,7 +153,7 @@ func TestV2LimitsGoToNomadsScopeWhichStays(t *testing.T) {
 	}
 	must(t, os.WriteFile(filepath.Join(scope, "memory.events"), []byte("oom 3\noom_kill 2\n"), 0o644))
 	spec := Spec{ID: "id", Limits: Limits{MemoryBytes: 2048, ReservedMemoryBytes: 1024, CPUShares: 1024, CPUQuotaMicros: 5000, Cores: "2-3"}}
-	host{root: root, unified: true, controllers: []string{memoryController, cpuController, cpusetController}}.plan(&spec, scope)
+	planOn(host{root: root, unified: true, controllers: []string{memoryController, cpuController, cpusetController}}, &spec, scope)
 
 	group := cgroupOf(spec)
 	must(t, group.create())
@@ -172,7 +176,7 @@ func TestPlanUsesOnlyWhatTheNodeHas(t *testing.T) {
 	asked := Spec{ID: "id", Limits: Limits{MemoryBytes: 1, CPUShares: 2, Cores: "3"}, DeniedDevices: []DeviceNode{zeroDevice}}
 
 	spec := asked
-	host{root: root, controllers: []string{memoryController, cpusetController, devicesController}}.plan(&spec, cpuset)
+	planOn(host{root: root, controllers: []string{memoryController, cpusetController, devicesController}}, &spec, cpuset)
 	want := Cgroups{Borrowed: cpuset, Controllers: map[string]string{
 		"cpuset": cpuset, "memory": root + "/memory/jobs/" + name, "devices": root + "/devices/" + name,
 	}}
@@ -180,7 +184,7 @@ func TestPlanUsesOnlyWhatTheNodeHas(t *testing.T) {
 		t.Errorf("got %+v, want %+v", spec.Cgroups, want)
 	}
 	spec = asked
-	host{root: root}.plan(&spec, "/sys/fs/cgroup/nomad.slice/share.slice/missing.scope")
+	planOn(host{root: root}, &spec, "/sys/fs/cgroup/nomad.slice/share.slice/missing.scope")
 	if !reflect.DeepEqual(spec, Spec{ID: "id"}) {
 		t.Errorf("without cgroups got %+v", spec)
 	}

@@ -20,28 +20,41 @@ var sessionVariables = []string{
 	"XDG_RUNTIME_DIR", "XDG_CACHE_HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME",
 }
 
+// Account is a user, with what this node says of it that bears on a task's environment.
+type Account struct {
+	User User
+	// Switched is true if the task does not run as Nomad's own user.
+	Switched bool
+	OwnsHome bool
+}
+
+// Account looks the user's home up.
+func (u User) Account() Account {
+	var home unix.Stat_t
+	return Account{User: u, Switched: u.differs(), OwnsHome: unix.Stat(u.Home, &home) == nil && home.Uid == u.UID}
+}
+
 // TaskEnv returns the environment for a task's processes. Nomad mixes its own
 // environment into the task's, so a variable that has the same value in
 // nomadEnv was not set by the job. Of those, Nomad's credentials are dropped,
-// and what describes Nomad's user is replaced to describe the task's.
-func (spec Spec) TaskEnv(taskEnv map[string]string, nomadEnv []string) map[string]string {
+// and what describes Nomad's user is replaced to describe the task's. It does no I/O.
+func (a Account) TaskEnv(taskDir string, taskEnv map[string]string, nomadEnv []string) map[string]string {
 	env := make(map[string]string, len(taskEnv))
 	maps.Copy(env, taskEnv)
 	for _, entry := range nomadEnv {
 		name, value, _ := strings.Cut(entry, "=")
 		isCredential := slices.ContainsFunc(credentialPrefixes, func(prefix string) bool { return strings.HasPrefix(name, prefix) })
-		isStale := spec.User.differs() && slices.Contains(sessionVariables, name)
+		isStale := a.Switched && slices.Contains(sessionVariables, name)
 		if env[name] == value && (isCredential || isStale) {
 			delete(env, name)
 		}
 	}
 	// Frameworks write caches under HOME, and system users have none of their own.
-	home := spec.User.Home
-	var stat unix.Stat_t
-	if unix.Stat(home, &stat) != nil || stat.Uid != spec.User.UID {
-		home = spec.TaskDir
+	home := a.User.Home
+	if !a.OwnsHome {
+		home = taskDir
 	}
-	for name, value := range map[string]string{"HOME": home, "USER": spec.User.Name, "LOGNAME": spec.User.Name} {
+	for name, value := range map[string]string{"HOME": home, "USER": a.User.Name, "LOGNAME": a.User.Name} {
 		if _, set := env[name]; !set {
 			env[name] = value
 		}

@@ -39,7 +39,8 @@ func thisHost() host {
 	if !isRoot() {
 		return h
 	}
-	if h.unified = isWritableFilesystem(h.root, unix.CGROUP2_SUPER_MAGIC) && canCloneIntoCgroup(); h.unified {
+	h.unified = isWritableFilesystem(h.root, unix.CGROUP2_SUPER_MAGIC) && canCloneIntoCgroup()
+	if h.unified {
 		enabled, _ := os.ReadFile(filepath.Join(h.root, "cgroup.subtree_control")) // unreadable means none
 		h.controllers = strings.Fields(string(enabled))
 		if canFilterDevices() {
@@ -71,36 +72,50 @@ func canCloneIntoCgroup() bool {
 	return errno == unix.EBADF
 }
 
-// PlanCgroups decides where the task's control groups go, and drops the limits
-// that this node cannot enforce, which Probe reports. nomadCgroup is the one
-// that Nomad made for the task's cores; it need not exist.
-func (spec *Spec) PlanCgroups(nomadCgroup string) { thisHost().plan(spec, nomadCgroup) }
+// CgroupPlan is where a task's control groups go on this node, and what they can enforce.
+type CgroupPlan struct {
+	Cgroups Cgroups
+	// Controllers are the usable ones, such as "memory". On v2 the device filter counts as "devices".
+	Controllers []string
+}
 
-func (h host) plan(spec *Spec, nomadCgroup string) {
-	if !h.has(memoryController) {
-		spec.Limits.MemoryBytes, spec.Limits.ReservedMemoryBytes = 0, 0
-	}
-	if !h.has(cpuController) {
-		spec.Limits.CPUShares, spec.Limits.CPUQuotaMicros = 0, 0
-	}
-	if !h.has(cpusetController) {
-		spec.Limits.Cores = ""
-	}
-	if !h.has(devicesController) {
-		spec.DeniedDevices = nil
-	}
-	name := markerOf(spec.ID).cgroupName()
+// PlanCgroups looks at the node's cgroups for the spec with an ID. nomadCgroup is the one that
+// Nomad made for the task's cores; it need not exist.
+func PlanCgroups(id, nomadCgroup string, reservesCores bool) CgroupPlan {
+	return thisHost().plan(id, nomadCgroup, reservesCores)
+}
+
+func (h host) plan(id, nomadCgroup string, reservesCores bool) CgroupPlan {
+	plan, name := CgroupPlan{Controllers: h.controllers}, markerOf(id).cgroupName()
 	switch {
 	case !h.unified:
-		spec.Cgroups = h.planV1(name, nomadCgroup, spec.Limits.Cores != "")
+		plan.Cgroups = h.planV1(name, nomadCgroup, reservesCores)
 	case isBelow(h.root, nomadCgroup) && isDir(nomadCgroup):
-		spec.Cgroups = Cgroups{Scope: nomadCgroup, Borrowed: nomadCgroup}
+		plan.Cgroups = Cgroups{Scope: nomadCgroup, Borrowed: nomadCgroup}
 	default:
-		spec.Cgroups = Cgroups{Scope: filepath.Join(h.root, name+".scope")}
+		plan.Cgroups = Cgroups{Scope: filepath.Join(h.root, name+".scope")}
+	}
+	return plan
+}
+
+// UseCgroups follows a plan, and drops the limits that it cannot enforce, which Probe reports. It does no I/O.
+func (spec *Spec) UseCgroups(plan CgroupPlan) {
+	spec.Cgroups = plan.Cgroups
+	if !slices.Contains(plan.Controllers, memoryController) {
+		spec.Limits.MemoryBytes, spec.Limits.ReservedMemoryBytes = 0, 0
+	}
+	if !slices.Contains(plan.Controllers, cpuController) {
+		spec.Limits.CPUShares, spec.Limits.CPUQuotaMicros = 0, 0
+	}
+	if !slices.Contains(plan.Controllers, cpusetController) {
+		spec.Limits.Cores = ""
+	}
+	if !slices.Contains(plan.Controllers, devicesController) {
+		spec.DeniedDevices = nil
 	}
 }
 
-func (h host) planV1(name, nomadCpuset string, hasCores bool) Cgroups {
+func (h host) planV1(name, nomadCpuset string, reservesCores bool) Cgroups {
 	if len(h.controllers) == 0 {
 		return Cgroups{}
 	}
@@ -121,7 +136,7 @@ func (h host) planV1(name, nomadCpuset string, hasCores bool) Cgroups {
 		case controller == cpusetController && plan.Borrowed != "":
 			// Nomad shrinks its shared set whenever another task reserves cores.
 			plan.Controllers[controller] = plan.Borrowed
-		case controller != cpusetController || hasCores:
+		case controller != cpusetController || reservesCores:
 			plan.Controllers[controller] = filepath.Join(hierarchy, name)
 		}
 	}

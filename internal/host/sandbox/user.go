@@ -14,11 +14,11 @@ import (
 
 // User is whom a task's processes run as.
 type User struct {
-	Name   string   `json:"name"`
-	Home   string   `json:"home,omitempty"`
-	UID    uint32   `json:"uid"`
-	GID    uint32   `json:"gid"`
-	Groups []uint32 `json:"groups,omitempty"`
+	Name   string
+	Home   string
+	UID    uint32
+	GID    uint32
+	Groups []uint32
 }
 
 // ResolveUser picks the task's user, else the default one. A process that is

@@ -33,8 +33,7 @@ func TestResolveUser(t *testing.T) {
 
 func TestTaskEnvDropsWhatIsNomadsAndKeepsWhatIsTheJobs(t *testing.T) {
 	need(t, isRoot(), "root")
-	spec := Spec{User: User{Name: "nobody", UID: 65534, Home: "/nonexistent"}, TaskDir: "/task"}
-	got := spec.TaskEnv(
+	got := User{Name: "nobody", UID: 65534, Home: "/nonexistent"}.Account().TaskEnv("/task",
 		map[string]string{"CONSUL_HTTP_TOKEN": "nomad's", "VAULT_TOKEN": "the job's", "HOME": "/root", "USER": "chosen", "PATH": "/bin"},
 		[]string{"CONSUL_HTTP_TOKEN=nomad's", "VAULT_TOKEN=nomad's", "HOME=/root", "USER=root", "PATH=/bin"})
 	want := map[string]string{"VAULT_TOKEN": "the job's", "HOME": "/task", "USER": "chosen", "LOGNAME": "nobody", "PATH": "/bin"}

@@ -1,0 +1,46 @@
+package driver
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	nomad "github.com/hashicorp/nomad/api"
+
+	"nomad-driver-elastic/internal/base/retry"
+	"nomad-driver-elastic/internal/cluster/client"
+	"nomad-driver-elastic/internal/nomadplugin"
+)
+
+// nomadTimeout is how long a start waits for Nomad's API before it leaves the retry to Nomad.
+const nomadTimeout = 30 * time.Second
+
+// askNomad repeats a question about one ID while Nomad's API is away, and tells the user that it waits.
+func askNomad[T any](
+	ctx context.Context, d *driver, s *settings, task *nomadplugin.Task,
+	ask func(ctx context.Context, api *nomad.Client, namespace, id string) (T, error), id string,
+) (answer T, err error) {
+	ctx, cancel := context.WithTimeout(ctx, nomadTimeout)
+	defer cancel()
+	pauses := retry.New(250*time.Millisecond, 3*time.Second)
+	for attempt := 0; ; attempt++ {
+		nomadAPI, err := s.nomadClient()
+		if err == nil {
+			answer, err = ask(ctx, nomadAPI, task.Namespace, id)
+		}
+		if err == nil || (client.Refused(err) && attempt > 0) {
+			return answer, err
+		}
+		s.rereadFiles()
+		// The token may have been renewed, so a refusal is tried once more with the file's current one.
+		if client.Refused(err) {
+			continue
+		}
+		if attempt == 0 {
+			d.events.say(task, "Waiting for Nomad's API: "+err.Error())
+		}
+		if !pauses.Wait(ctx) {
+			return answer, retryable(fmt.Errorf("cannot reach Nomad's API; check the plugin's nomad block: %w", err))
+		}
+	}
+}
