@@ -65,7 +65,8 @@ func (j *job) add() error {
 				Settle: 2 * time.Second, Lease: *lease, StopGrace: 30 * time.Second, FailureGrace: time.Second,
 			},
 		},
-		Slots: slots, Store: store.Open(client, store.DefaultPrefix, jobID), Workers: workers, Notify: func(string) {},
+		Slots: slots, Workers: workers, OpenPeers: member.TCPPeers, Notify: func(string) {},
+		Store:    member.ConsulStore(store.Open(client, store.DefaultPrefix, jobID)),
 		WatchJob: func(_ context.Context, report func(*run.Job)) { report(&run.Job{Ref: ref, Slots: slots}) },
 	})}
 	j.members = append(j.members, n)

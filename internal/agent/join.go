@@ -28,7 +28,8 @@ func (a *agent) newMember() (participant, error) {
 		return nil, err
 	}
 	return member.New(member.Config{
-		Self: spec.Self, Slots: spec.Slots, Store: store.Open(consul, spec.Prefix, spec.Job), Workers: a.pool,
+		Self: spec.Self, Slots: spec.Slots, Workers: a.pool, OpenPeers: member.TCPPeers,
+		Store:  member.ConsulStore(store.Open(consul, spec.Prefix, spec.Job)),
 		Notify: a.events.add, Log: slog.Default(),
 		WatchJob: func(ctx context.Context, report func(*run.Job)) {
 			away := false

@@ -37,21 +37,22 @@ type Beacon struct {
 	pace     time.Duration
 	cutOff   atomic.Bool
 
-	mu        sync.Mutex
-	listeners map[net.Conn]bool
-	closed    bool
+	mu     sync.Mutex
+	conns  map[net.Conn]bool
+	closed bool
 }
 
-// Light opens a beacon on a free port of host, or of every interface if host is not one of this machine's.
-func Light(host, member string, lease time.Duration) (*Beacon, error) {
+// Listen opens a beacon on a free port of host, or of every interface if host is not one of this machine's.
+func Listen(host, member string, lease time.Duration) (*Beacon, error) {
 	listener, err := net.Listen("tcp", net.JoinHostPort(host, "0"))
 	if err != nil {
-		if listener, err = net.Listen("tcp", ":0"); err != nil {
-			return nil, err
-		}
+		listener, err = net.Listen("tcp", ":0")
+	}
+	if err != nil {
+		return nil, err
 	}
 	b := &Beacon{
-		listener: listener, pace: lease / beatsPerLease, listeners: map[net.Conn]bool{},
+		listener: listener, pace: lease / beatsPerLease, conns: map[net.Conn]bool{},
 		address: net.JoinHostPort(host, strconv.Itoa(listener.Addr().(*net.TCPAddr).Port)),
 	}
 	b.hello = binary.BigEndian.AppendUint32(greeting(member), uint32(b.pace.Milliseconds()))
@@ -72,13 +73,13 @@ func (b *Beacon) nextBeat() []byte {
 	return []byte{plainBeat}
 }
 
-// Close tells every listener at once that the member is gone.
+// Close tells every peer at once that the member is gone.
 func (b *Beacon) Close() {
 	_ = b.listener.Close()
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.closed = true
-	for conn := range b.listeners {
+	for conn := range b.conns {
 		_ = conn.Close()
 	}
 }
@@ -95,10 +96,10 @@ func (b *Beacon) accept() {
 			continue
 		}
 		b.mu.Lock()
-		if b.closed || len(b.listeners) > 2*run.MaxMembers {
+		if b.closed || len(b.conns) > 2*run.MaxMembers {
 			_ = conn.Close()
 		} else {
-			b.listeners[conn] = true
+			b.conns[conn] = true
 			go b.beat(conn)
 		}
 		b.mu.Unlock()
@@ -116,5 +117,5 @@ func (b *Beacon) beat(conn net.Conn) {
 	_ = conn.Close()
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	delete(b.listeners, conn)
+	delete(b.conns, conn)
 }

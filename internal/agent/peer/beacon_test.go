@@ -13,24 +13,24 @@ import (
 
 const lease = 600 * time.Millisecond
 
-func listenTo(t *testing.T, member, address string) *Ear {
-	ear := NewEar(lease, wake.New())
-	ear.Listen([]run.Contact{{Member: member, Beacon: address}})
-	t.Cleanup(func() { ear.Listen(nil) })
-	return ear
+func watch(t *testing.T, member, address string) *Monitor {
+	monitor := NewMonitor(lease, wake.New())
+	monitor.Watch([]run.Contact{{Member: member, Beacon: address}})
+	t.Cleanup(func() { monitor.Watch(nil) })
+	return monitor
 }
 
-func await(t *testing.T, ear *Ear, member string, want rendezvous.Link) {
+func await(t *testing.T, monitor *Monitor, member string, want rendezvous.Link) {
 	t.Helper()
-	for deadline := time.Now().Add(30 * time.Second); ear.Links()[member] != want; time.Sleep(5 * time.Millisecond) {
+	for deadline := time.Now().Add(30 * time.Second); monitor.Links()[member] != want; time.Sleep(5 * time.Millisecond) {
 		if time.Now().After(deadline) {
-			t.Fatalf("the link is %+v; want %+v", ear.Links()[member], want)
+			t.Fatalf("the link is %+v; want %+v", monitor.Links()[member], want)
 		}
 	}
 }
 
-func light(t *testing.T, member string) *Beacon {
-	beacon, err := Light("127.0.0.1", member, lease)
+func listen(t *testing.T, member string) *Beacon {
+	beacon, err := Listen("127.0.0.1", member, lease)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -39,24 +39,24 @@ func light(t *testing.T, member string) *Beacon {
 }
 
 func TestADeadAgentIsClosed(t *testing.T) {
-	beacon := light(t, "a")
-	ear := listenTo(t, "a", beacon.Address())
-	await(t, ear, "a", rendezvous.Link{Heard: true})
+	beacon := listen(t, "a")
+	monitor := watch(t, "a", beacon.Address())
+	await(t, monitor, "a", rendezvous.Link{Heard: true})
 	beacon.Close()
-	await(t, ear, "a", rendezvous.Link{Heard: true, Closed: true, Silent: true})
+	await(t, monitor, "a", rendezvous.Link{Heard: true, Closed: true, Silent: true})
 }
 
-func TestABeaconTellsWhileItsMemberIsCutOff(t *testing.T) {
-	beacon := light(t, "a")
-	ear := listenTo(t, "a", beacon.Address())
+func TestABeaconSaysWhileItsMemberIsCutOff(t *testing.T) {
+	beacon := listen(t, "a")
+	monitor := watch(t, "a", beacon.Address())
 	for _, cutOff := range []bool{false, true, false} {
 		beacon.SetCutOff(cutOff)
-		await(t, ear, "a", rendezvous.Link{Heard: true, CutOff: cutOff})
+		await(t, monitor, "a", rendezvous.Link{Heard: true, CutOff: cutOff})
 	}
 }
 
 func TestAnotherMemberOnThePortIsNotHeard(t *testing.T) {
-	await(t, listenTo(t, "a", light(t, "b").Address()), "a", rendezvous.Link{Closed: true, Silent: true})
+	await(t, watch(t, "a", listen(t, "b").Address()), "a", rendezvous.Link{Closed: true, Silent: true})
 }
 
 func TestAFrozenAgentIsSilentUntilItWakes(t *testing.T) {
@@ -65,11 +65,11 @@ func TestAFrozenAgentIsSilentUntilItWakes(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	beacon := &Beacon{listener: listener, pace: lease / beatsPerLease, listeners: map[net.Conn]bool{}}
+	beacon := &Beacon{listener: listener, pace: lease / beatsPerLease, conns: map[net.Conn]bool{}}
 	beacon.hello = binary.BigEndian.AppendUint32(greeting("a"), uint32(beacon.pace.Milliseconds()))
 	t.Cleanup(beacon.Close)
-	ear := listenTo(t, "a", listener.Addr().String())
-	await(t, ear, "a", rendezvous.Link{Silent: true})
+	monitor := watch(t, "a", listener.Addr().String())
+	await(t, monitor, "a", rendezvous.Link{Silent: true})
 	go beacon.accept()
-	await(t, ear, "a", rendezvous.Link{Heard: true})
+	await(t, monitor, "a", rendezvous.Link{Heard: true})
 }

@@ -3,118 +3,81 @@ package sim
 import (
 	"time"
 
+	"nomad-driver-elastic/internal/agent/member/loop"
 	"nomad-driver-elastic/internal/core/rendezvous"
 	"nomad-driver-elastic/internal/core/run"
 )
 
-// process is something that can be frozen, and then catches up in any order.
-type process struct {
-	w       *World
-	gone    bool
-	frozen  bool
-	backlog []func()
-}
-
-func (p *process) after(d time.Duration, do func()) {
-	p.w.after(d, func() {
-		switch {
-		case p.gone:
-		case p.frozen:
-			p.backlog = append(p.backlog, do)
-		default:
-			do()
-		}
-	})
-}
-
-func (p *process) frozenIf(frozen bool) {
-	if p.frozen = frozen; !frozen {
-		for _, do := range p.backlog {
-			p.after(p.w.between(0, 5*ms), do)
-		}
-		p.backlog = nil
-	}
-}
-
-// agent is one start of a task. It mirrors member.Member.
+// agent is one start of a task. It runs the real loop, and is that loop's IO.
 type agent struct {
 	process
 	*alloc
-	self  run.Profile
-	born  time.Duration
-	state rendezvous.State
-	seen  rendezvous.Observed
-	do    rendezvous.Actions
-	// alarm is the earliest wake-up that is on the agenda, or 0.
+	self run.Profile
+	born time.Duration
+	loop *loop.Loop
+	// alarm is the earliest wake-up that is scheduled, or 0.
 	alarm time.Duration
 
-	readingNomad bool
+	client   client
+	presence presence
+	status   run.Status
 
-	client client
-	lines  []*line
-	crew   *crew
+	lines      []*line
+	links      map[string]rendezvous.Link
+	saysCutOff bool
+
+	crew        *crew
+	workerState run.Workers
+
+	watchingJob, readingNomad bool
+	askedToLeave              bool
+
 	// reachability is part of the ground truth.
 	reachability
 }
 
-func (a *agent) clock() time.Time { return epoch.Add(a.w.now + a.skew) }
-
-func (a *agent) step() {
-	w := a.w
-	w.steps++
-	a.seen.Outage = a.client.outage()
-	wasCoordinating, wasCutOff := a.do.Coordinate, a.do.CutOff
-	a.state, a.do = rendezvous.Step(a.state, a.seen, a.clock())
-	do := &a.do
-
-	if do.Stop != nil {
-		a.crew.stop(*do.Stop)
-	}
-	if do.Start != nil {
-		a.startWorkers(do.Start)
-	}
-	for _, event := range do.Events {
-		w.tellEvent(a, event)
-	}
-	if do.Exit != nil {
-		a.exit(*do.Exit)
-		return
-	}
-	a.write()
-	a.publish()
-	a.listen(do.Listen)
-	if do.CutOff != wasCutOff {
-		w.noteReachability()
-		for _, other := range w.live() {
-			other.rehear()
-		}
-	}
-	if do.Coordinate != wasCoordinating {
-		a.read()
-		a.seen.Job = nil
-		a.readNomad()
-	}
-	a.setAlarm()
+func (a *agent) newLoop() *loop.Loop {
+	return loop.New(loop.Config{
+		Self: a.self, Slots: a.w.nomad.slots(), IO: a, Log: a.w.logger(a.self.ID),
+		Refused: func(error) bool { return false },
+		NewBackoff: func(first, longest time.Duration) loop.Backoff {
+			return &backoff{clock: &a.w.clock, first: first, longest: longest}
+		},
+	})
 }
 
-// setAlarm leaves an earlier alarm standing, as a needless step must do no harm.
-func (a *agent) setAlarm() {
-	if a.do.Wake.IsZero() {
+func (a *agent) Now() time.Time { return epoch.Add(a.w.now + a.skew) }
+
+func (a *agent) Notify(event string) { a.w.tellEvent(a, event) }
+
+// changed tells the loop that its workers, links or presence have changed.
+func (a *agent) changed() {
+	a.loop.Changed()
+	a.advance()
+}
+
+func (a *agent) advance() {
+	wake, exit := a.loop.Advance()
+	if exit != nil {
+		a.exit(*exit)
+	} else if !wake.IsZero() {
+		a.setAlarm(wake.Sub(a.Now()))
+	}
+}
+
+// setAlarm leaves an earlier alarm standing, as a needless Advance must do no harm.
+func (a *agent) setAlarm(wait time.Duration) {
+	at := a.w.now + wait
+	if a.alarm != 0 && a.alarm <= at {
 		return
 	}
-	wait := a.do.Wake.Sub(a.clock())
-	if at := a.w.now + wait; a.alarm == 0 || at < a.alarm {
-		a.alarm = at
-		a.after(wait, func() {
-			if a.alarm == at {
-				if a.alarm = 0; !a.do.Wake.IsZero() && a.clock().Before(a.do.Wake) {
-					a.setAlarm()
-				} else if !a.do.Wake.IsZero() {
-					a.step()
-				}
-			}
-		})
-	}
+	a.alarm = at
+	a.after(wait, func() {
+		if a.alarm == at {
+			a.alarm = 0
+			a.advance()
+		}
+	})
 }
 
 func (a *agent) exit(exit run.Exit) {
@@ -134,3 +97,17 @@ func (a *agent) end(code int) {
 	a.w.conditionsChanged()
 	a.w.taskEnded(a, code)
 }
+
+// backoff stands in for retry.Backoff, whose jitter no seed can fix. It favours the longest pauses that
+// are allowed, as those are the ones that could break a guarantee.
+type backoff struct {
+	clock                 *clock
+	first, longest, pause time.Duration
+}
+
+func (b *backoff) Next() time.Duration {
+	b.pause = min(max(2*b.pause, b.first), b.longest)
+	return b.pause - b.clock.between(0, 2*b.pause/3)
+}
+
+func (b *backoff) Reset() { b.pause = 0 }

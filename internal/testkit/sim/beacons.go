@@ -28,14 +28,24 @@ const (
 	silent
 )
 
-// line is one agent's connection to another's beacon. It mirrors beacon.Ear.
+// line is one agent's connection to another's beacon. It is a model of a link of peer.Monitor.
 type line struct {
 	to      *agent
 	signal  signal
 	changes int
 }
 
-func (a *agent) listen(contacts []run.Contact) {
+func (a *agent) Links() map[string]rendezvous.Link { return a.links }
+
+func (a *agent) SetCutOff(cutOff bool) {
+	a.saysCutOff = cutOff
+	a.w.noteReachability()
+	for _, other := range a.w.live() {
+		other.rehear()
+	}
+}
+
+func (a *agent) Monitor(contacts []run.Contact) {
 	if slices.EqualFunc(a.lines, contacts, func(l *line, c run.Contact) bool { return l.to.self.ID == c.Member }) {
 		return
 	}
@@ -43,12 +53,12 @@ func (a *agent) listen(contacts []run.Contact) {
 	a.lines = make([]*line, len(contacts))
 	for i, contact := range contacts {
 		if j := slices.IndexFunc(old, func(l *line) bool { return l.to.self.ID == contact.Member }); j >= 0 {
-			a.lines[i], links[contact.Member] = old[j], a.seen.Links[contact.Member]
+			a.lines[i], links[contact.Member] = old[j], a.links[contact.Member]
 		} else {
 			a.lines[i] = &line{to: a.w.truth.agents[contact.Member]}
 		}
 	}
-	a.seen.Links = links
+	a.links = links
 	a.rehear()
 }
 
@@ -60,7 +70,7 @@ func (a *agent) signalFrom(peer *agent) signal {
 		return refusing
 	case peer.frozen:
 		return silent
-	case peer.do.CutOff:
+	case peer.saysCutOff:
 		return beatingCutOff
 	}
 	return beating
@@ -91,13 +101,13 @@ func (a *agent) rehear() {
 
 func (a *agent) hear(l *line) {
 	id := l.to.self.ID
-	old := a.seen.Links[id]
+	old := a.links[id]
 	link := rendezvous.Link{Silent: l.signal == silent, Closed: l.signal == refusing, CutOff: l.signal == beatingCutOff}
 	link.Heard = old.Heard || l.signal == beating || link.CutOff
-	a.seen.Links = maps.Clone(a.seen.Links)
-	a.seen.Links[id] = link
+	a.links = maps.Clone(a.links)
+	a.links[id] = link
 	if link.Silent != old.Silent || link.Closed != old.Closed || link.CutOff != old.CutOff {
 		a.w.note("%s hears from %s: %+v", a.self.ID, id, link)
-		a.step()
+		a.changed()
 	}
 }

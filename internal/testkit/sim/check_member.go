@@ -9,7 +9,7 @@ import (
 
 // checkStart judges a start of workers, and returns their gang.
 func (w *World) checkStart(a *agent, generation *run.Generation) *gang {
-	gangs := w.truth.runs[a.state.Run().ID].gangs
+	gangs := w.truth.runs[a.loop.Run().ID].gangs
 	i := slices.IndexFunc(gangs, func(g *gang) bool { return !g.formedDiffers(generation) })
 	switch {
 	case i < 0:
@@ -49,9 +49,9 @@ func (w *World) checkExit(a *agent, exit run.Exit) {
 	if a.crew.running() {
 		w.fail("guarantee 10: %s exits with its workers running", a.self.ID)
 	}
-	known := a.state.Run()
+	known := a.loop.Run()
 	switch {
-	case !a.seen.LeaveBy.IsZero():
+	case a.askedToLeave:
 		return
 	case known == nil:
 		if exit.Code == 0 || w.now-a.born < a.self.Policy.JoinTimeout {

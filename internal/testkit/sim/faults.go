@@ -69,7 +69,7 @@ func (m Member) Hang() {
 }
 
 func (c *crew) healthy() bool {
-	return c.running() && !c.frozen && !c.told && !c.hung && c.exitCode == 0 && c.agent.seen.Workers.Failure == nil
+	return c.running() && !c.frozen && !c.told && !c.hung && c.exitCode == 0 && c.agent.workerState.Failure == nil
 }
 
 // Show changes what the member's workers look like to their agent, such as quiet.
@@ -144,7 +144,7 @@ func (w *World) StartConsul(keepSessions bool) {
 func (w *World) WipeConsul() {
 	w.forget()
 	w.store.Wipe()
-	w.reads = nil
+	w.states = nil
 	w.StopConsul()
 }
 

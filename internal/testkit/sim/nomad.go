@@ -5,7 +5,6 @@ import (
 	"slices"
 	"time"
 
-	"nomad-driver-elastic/internal/core/rendezvous"
 	"nomad-driver-elastic/internal/core/run"
 )
 
@@ -177,15 +176,15 @@ func (w *World) startTask(al *alloc) {
 		Address: fmt.Sprintf("10.0.0.%d", 250-len(w.truth.agents)%250), Workers: al.group.Workers, Auxiliary: al.group.Auxiliary,
 		Job: n.ref, Policy: al.group.Policy,
 	}}
-	a.state = rendezvous.NewState(a.self, n.slots(), a.clock())
-	a.seen.Workers = run.Workers{Ports: run.Ports{Lead: 20000}, Warming: w.WarmUp > 0}
+	a.loop = a.newLoop()
+	a.workerState = run.Workers{Ports: run.Ports{Lead: 20000}, Warming: w.WarmUp > 0}
 	if w.WarmUp > 0 {
-		a.after(w.WarmUp, func() { a.seen.Workers.Warming = false; a.step() })
+		a.after(w.WarmUp, func() { a.workerState.Warming = false; a.changed() })
 	}
 	al.task, w.truth.agents[id], w.agents = a, a, append(w.agents, a)
 	w.note("%s starts, at job version %d", id, n.ref.Version)
 	a.frozenIf(al.has(Frozen | AgentFrozen))
-	a.after(0, a.step)
+	a.after(0, a.advance)
 	w.conditionsChanged()
 }
 
@@ -197,8 +196,9 @@ func (w *World) stopAlloc(al *alloc) {
 	if a := al.task; a != nil {
 		a.after(w.between(20*ms, time.Second), func() {
 			w.note("%s is asked to leave", a.self.ID)
-			a.seen.LeaveBy = a.clock().Add(killTimeout)
-			a.step()
+			a.askedToLeave = true
+			a.loop.Leave(a.Now().Add(killTimeout))
+			a.advance()
 			asked := w.now
 			a.after(killTimeout, func() {
 				if !a.unreachableSince(asked) {
@@ -265,15 +265,19 @@ func (w *World) nomadChanged() {
 	}
 }
 
+func (a *agent) WatchJob(on bool) {
+	a.watchingJob = on
+	a.readNomad()
+}
+
 func (a *agent) readNomad() {
-	if a.gone || !a.do.Coordinate || a.readingNomad {
+	if a.gone || !a.watchingJob || a.readingNomad {
 		return
 	}
 	a.readingNomad = true
 	a.after(a.w.between(5*ms, 300*ms), func() {
-		if a.readingNomad = false; a.do.Coordinate {
-			a.seen.Job = a.w.nomad.view()
-			a.step()
-		}
+		a.readingNomad = false
+		a.loop.SetJob(a.w.nomad.view())
+		a.advance()
 	})
 }

@@ -1,8 +1,8 @@
 package sim
 
 import (
-	"encoding/json"
 	"fmt"
+	"log/slog"
 	"slices"
 	"strings"
 
@@ -25,11 +25,29 @@ func (w *World) tellEvent(a *agent, event string) {
 	}
 }
 
-func (w *World) tellReport(a *agent, report *run.Report) {
-	if w.Detail != nil {
-		text, _ := json.Marshal(report)
-		w.note("%s publishes %s", a.self.ID, text)
+// logger puts an agent's log into the detail. It is nil if there is no detail.
+func (w *World) logger(member string) *slog.Logger {
+	if w.Detail == nil {
+		return nil
 	}
+	return slog.New(slog.NewTextHandler(detailWriter{w, member}, &slog.HandlerOptions{
+		ReplaceAttr: func(_ []string, attr slog.Attr) slog.Attr {
+			if attr.Key == slog.TimeKey || attr.Key == slog.LevelKey {
+				return slog.Attr{}
+			}
+			return attr
+		},
+	}))
+}
+
+type detailWriter struct {
+	w      *World
+	member string
+}
+
+func (d detailWriter) Write(line []byte) (int, error) {
+	d.w.note("%s logs %s", d.member, strings.TrimSpace(string(line)))
+	return len(line), nil
 }
 
 // tellRecord says what a write changed.

@@ -108,7 +108,7 @@ func (w *World) noteReachability() {
 		}
 		a.offline = w.consulDown || a.has(Slow)
 		// Requests that fail for a whole lease are as good as none.
-		cutOff := a.has(NoConsul) || (a.has(Slow) && a.do.CutOff)
+		cutOff := a.has(NoConsul) || (a.has(Slow) && a.saysCutOff)
 		a.unreachable = a.frozen || cutOff || (beaconTrouble && (a.offline || w.store.Session(a.self.ID) == 0))
 	}
 }
@@ -131,7 +131,7 @@ func (w *World) watchWitnesses() {
 	}
 	t.amnesia = !slices.ContainsFunc(w.agents, func(a *agent) bool {
 		return !a.gone && !a.outgoing && !a.has(Frozen|AgentFrozen|NoConsul|Slow) && a.client.slowUntil <= w.now &&
-			t.remembers(a.state.Run())
+			t.remembers(a.loop.Run())
 	})
 	if t.amnesia {
 		w.note("no member in reach remembers the lost record")

@@ -28,7 +28,7 @@ type gang struct {
 	over, planned bool
 }
 
-// crew is one member's workers in one generation. A nil crew has none. It mirrors worker.Pool.
+// crew is one member's workers in one generation. A nil crew has none. It is a model of worker.Pool.
 type crew struct {
 	process
 	agent    *agent
@@ -47,19 +47,22 @@ func (c *crew) running() bool { return c != nil && !c.gone }
 
 // update changes what the agent knows of its workers.
 func (c *crew) update(change func(*run.Workers)) {
-	change(&c.agent.seen.Workers)
-	c.agent.after(c.w.between(0, 2*ms), c.agent.step)
+	change(&c.agent.workerState)
+	c.agent.after(c.w.between(0, 2*ms), c.agent.changed)
 }
 
-func (a *agent) startWorkers(generation *run.Generation) {
+func (a *agent) Workers() run.Workers { return a.workerState }
+
+func (a *agent) StopWorkers(order run.Stop) { a.crew.stop(order) }
+
+func (a *agent) StartWorkers(generation *run.Generation, nodeRank int) {
 	g := a.w.checkStart(a, generation)
 	if g == nil {
 		return
 	}
-	a.w.note("%s starts its workers of generation %d", a.self.ID, generation.Number)
-	a.crew = &crew{process: process{w: a.w}, agent: a, gang: g, nodeRank: generation.NodeRank(a.self.ID)}
+	a.crew = &crew{process: process{w: a.w}, agent: a, gang: g, nodeRank: nodeRank}
 	g.crews = append(g.crews, a.crew)
-	a.seen.Workers = run.Workers{Running: true, Warming: a.seen.Workers.Warming, Ports: a.seen.Workers.Ports}
+	a.workerState = run.Workers{Running: true, Warming: a.workerState.Warming, Ports: a.workerState.Ports}
 	a.crew.watchStall()
 }
 
@@ -93,7 +96,7 @@ func (g *gang) finish() {
 }
 
 func (c *crew) failure() *run.Failure {
-	return &run.Failure{Rank: c.gang.generation.FirstRank(c.nodeRank), At: c.agent.clock()}
+	return &run.Failure{Rank: c.gang.generation.FirstRank(c.nodeRank), At: c.agent.Now()}
 }
 
 // crash is a worker's own error. Its peers may well be gone before it has finished dying.
@@ -163,9 +166,8 @@ func (c *crew) stop(order run.Stop) {
 	w := c.w
 	first := !c.told
 	if first {
-		w.note("%s stops its workers: %+v", c.agent.self.ID, order)
 		w.checkStop(c)
-		if order.Hung && c.exitCode == 0 && c.agent.seen.Workers.Failure == nil {
+		if order.Hung && c.exitCode == 0 && c.agent.workerState.Failure == nil {
 			failure := c.failure()
 			failure.Hung, failure.Symptom = true, !c.hung
 			c.update(func(w *run.Workers) { w.Failure = failure })

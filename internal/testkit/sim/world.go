@@ -33,9 +33,10 @@ type World struct {
 	clock
 	store      Store
 	consulDown bool
-	// reads holds the latest states of the store, which a stale read may return.
-	reads []staleRead
-	nomad nomad
+	// states holds the latest states of the store, the present one last. A stale read returns an earlier one.
+	states    []storeState
+	lastIndex uint64
+	nomad     nomad
 	// agents holds those that run, or whose session has yet to end.
 	agents []*agent
 	truth  truth
@@ -45,7 +46,9 @@ type World struct {
 
 // NewWorld returns a cluster with no job yet.
 func NewWorld(options Options) *World {
-	return &World{Options: options, clock: clock{dice: options.Dice}, truth: newTruth()}
+	w := &World{Options: options, clock: clock{dice: options.Dice}, truth: newTruth()}
+	w.stored()
+	return w
 }
 
 // Err returns the first broken guarantee. The world stands still after it.
@@ -70,7 +73,7 @@ func (w *World) Wait(d time.Duration) {
 func (w *World) Statuses() []string {
 	var lines []string
 	for _, a := range w.live() {
-		lines = append(lines, a.self.ID+": "+a.do.Status.Sentence)
+		lines = append(lines, a.self.ID+": "+a.status.Sentence)
 	}
 	return lines
 }
