@@ -21,9 +21,8 @@ type writer struct {
 	// busy is true while a request is in progress. evicting is its entry, if it is an eviction.
 	busy     bool
 	evicting *run.Entry
-	// last is the latest commit, and repeated is true if that was not its first try.
-	last     attempt
-	repeated bool
+	// last is the latest commit.
+	last attempt
 	// evicted holds the index at which each member's key was evicted.
 	evicted map[string]uint64
 
@@ -73,23 +72,22 @@ func (w *writer) advance(now time.Time) (wake time.Time) {
 }
 
 func (w *writer) commit(next attempt) {
-	w.busy, w.evicting, w.repeated, w.last = true, nil, next == w.last, next
-	if w.repeated {
+	if next == w.last {
 		// The read in progress should have shown the outcome by now, so its connection may be dead.
 		w.reader.restart()
+	} else {
+		w.pauses.Reset()
 	}
+	w.busy, w.evicting, w.last = true, nil, next
 	w.io.Commit(w.session, *w.write)
 }
 
 func (w *writer) done(err error) {
 	w.busy, w.err = false, err
 	w.errors.note(err)
-	switch {
-	case err == nil && w.evicting != nil:
+	if err == nil && w.evicting != nil {
 		w.evicted[w.evicting.ID] = w.evicting.Index
 		return
-	case err == nil && !w.repeated:
-		w.pauses.Reset()
 	}
 	w.retryAt = w.io.Now().Add(w.pauses.Next())
 }
