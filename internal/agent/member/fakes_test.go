@@ -270,7 +270,6 @@ type fakeWorkers struct {
 	state run.Workers
 	// starts holds the number of each generation that was started.
 	starts []uint64
-	kills  []*time.Timer
 }
 
 func (w *fakeWorkers) Start(generation run.Generation, _ int) {
@@ -282,18 +281,21 @@ func (w *fakeWorkers) Start(generation run.Generation, _ int) {
 func (w *fakeWorkers) Stop(stop run.Stop) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.state.Running {
-		w.kills = append(w.kills, time.AfterFunc(stop.Grace, func() { w.end(run.Workers{}) }))
-	}
+	starts := len(w.starts)
+	time.AfterFunc(stop.Grace, func() {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		if len(w.starts) == starts {
+			w.state.Running = false
+			w.changed.Raise()
+		}
+	})
 }
 
 func (w *fakeWorkers) end(state run.Workers) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	for _, kill := range w.kills {
-		kill.Stop()
-	}
-	w.state, w.kills = state, nil
+	w.state = state
 	w.changed.Raise()
 }
 
