@@ -12,9 +12,9 @@ import (
 type agent struct {
 	process
 	*alloc
-	self run.Profile
-	born time.Duration
-	loop *loop.Loop
+	self      run.Profile
+	startedAt time.Duration
+	loop      *loop.Loop
 	// alarm is the earliest wake-up that is scheduled, or 0.
 	alarm time.Duration
 
@@ -22,11 +22,11 @@ type agent struct {
 	presence presence
 	status   run.Status
 
-	lines      []*line
-	links      map[string]rendezvous.Link
+	links      []*link
+	linkStates map[string]rendezvous.Link
 	saysCutOff bool
 
-	crew        *crew
+	pool        *pool
 	workerState run.Workers
 
 	watchingJob, readingNomad bool
@@ -48,7 +48,7 @@ func (a *agent) newLoop() *loop.Loop {
 
 func (a *agent) Now() time.Time { return epoch.Add(a.w.now + a.skew) }
 
-func (a *agent) Notify(event string) { a.w.tellEvent(a, event) }
+func (a *agent) Notify(event string) { a.w.logEvent(a, event) }
 
 // changed tells the loop that its workers, links or presence have changed.
 func (a *agent) changed() {
@@ -81,7 +81,7 @@ func (a *agent) setAlarm(wait time.Duration) {
 }
 
 func (a *agent) exit(exit run.Exit) {
-	a.w.tell("%s exits %d%s", a.self.ID, exit.Code, prefixed(": ", exit.Message))
+	a.w.logStory("%s exits %d%s", a.self.ID, exit.Code, prefixed(": ", exit.Message))
 	a.w.checkExit(a, exit)
 	if a.online() {
 		a.w.store.Withdraw(a.self.ID, exit.KeepRecord)
@@ -93,7 +93,7 @@ func (a *agent) exit(exit run.Exit) {
 // end is the end of the agent's process, which its workers do not outlive.
 func (a *agent) end(code int) {
 	a.gone = true
-	a.crew.vanish()
+	a.pool.vanish()
 	a.w.conditionsChanged()
 	a.w.taskEnded(a, code)
 }

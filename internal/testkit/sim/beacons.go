@@ -28,38 +28,38 @@ const (
 	silent
 )
 
-// line is one agent's connection to another's beacon. It is a model of a link of peer.Monitor.
-type line struct {
+// link is one agent's connection to another's beacon. It is a model of a link of peer.Monitor.
+type link struct {
 	to      *agent
 	signal  signal
 	changes int
 }
 
-func (a *agent) Links() map[string]rendezvous.Link { return a.links }
+func (a *agent) Links() map[string]rendezvous.Link { return a.linkStates }
 
 func (a *agent) SetCutOff(cutOff bool) {
 	a.saysCutOff = cutOff
 	a.w.noteReachability()
 	for _, other := range a.w.live() {
-		other.rehear()
+		other.updateLinks()
 	}
 }
 
 func (a *agent) Monitor(contacts []run.Contact) {
-	if slices.EqualFunc(a.lines, contacts, func(l *line, c run.Contact) bool { return l.to.self.ID == c.Member }) {
+	if slices.EqualFunc(a.links, contacts, func(l *link, c run.Contact) bool { return l.to.self.ID == c.Member }) {
 		return
 	}
-	old, links := a.lines, map[string]rendezvous.Link{}
-	a.lines = make([]*line, len(contacts))
+	old, links := a.links, map[string]rendezvous.Link{}
+	a.links = make([]*link, len(contacts))
 	for i, contact := range contacts {
-		if j := slices.IndexFunc(old, func(l *line) bool { return l.to.self.ID == contact.Member }); j >= 0 {
-			a.lines[i], links[contact.Member] = old[j], a.links[contact.Member]
+		if j := slices.IndexFunc(old, func(l *link) bool { return l.to.self.ID == contact.Member }); j >= 0 {
+			a.links[i], links[contact.Member] = old[j], a.linkStates[contact.Member]
 		} else {
-			a.lines[i] = &line{to: a.w.truth.agents[contact.Member]}
+			a.links[i] = &link{to: a.w.truth.agents[contact.Member]}
 		}
 	}
-	a.links = links
-	a.rehear()
+	a.linkStates = links
+	a.updateLinks()
 }
 
 func (a *agent) signalFrom(peer *agent) signal {
@@ -76,12 +76,13 @@ func (a *agent) signalFrom(peer *agent) signal {
 	return beating
 }
 
-// rehear lets each link catch up with what has become of its peer.
-func (a *agent) rehear() {
+// updateLinks lets each link catch up with what has become of its peer.
+func (a *agent) updateLinks() {
 	lease := a.self.Policy.Lease
-	for _, l := range a.lines {
+	for _, l := range a.links {
 		was := l.signal
-		if l.signal = a.signalFrom(l.to); l.signal == was {
+		l.signal = a.signalFrom(l.to)
+		if l.signal == was {
 			continue
 		}
 		l.changes++
@@ -92,22 +93,22 @@ func (a *agent) rehear() {
 			wait = a.w.between(ms, lease/6)
 		}
 		a.after(wait, func() {
-			if l.changes == changes && slices.Contains(a.lines, l) {
-				a.hear(l)
+			if l.changes == changes && slices.Contains(a.links, l) {
+				a.noticeLink(l)
 			}
 		})
 	}
 }
 
-func (a *agent) hear(l *line) {
+func (a *agent) noticeLink(l *link) {
 	id := l.to.self.ID
-	old := a.links[id]
-	link := rendezvous.Link{Silent: l.signal == silent, Closed: l.signal == refusing, CutOff: l.signal == beatingCutOff}
-	link.Heard = old.Heard || l.signal == beating || link.CutOff
-	a.links = maps.Clone(a.links)
-	a.links[id] = link
-	if link.Silent != old.Silent || link.Closed != old.Closed || link.CutOff != old.CutOff {
-		a.w.note("%s hears from %s: %+v", a.self.ID, id, link)
+	old := a.linkStates[id]
+	state := rendezvous.Link{Silent: l.signal == silent, Closed: l.signal == refusing, CutOff: l.signal == beatingCutOff}
+	state.Heard = old.Heard || l.signal == beating || state.CutOff
+	a.linkStates = maps.Clone(a.linkStates)
+	a.linkStates[id] = state
+	if state.Silent != old.Silent || state.Closed != old.Closed || state.CutOff != old.CutOff {
+		a.w.logDetail("%s hears from %s: %+v", a.self.ID, id, state)
 		a.changed()
 	}
 }

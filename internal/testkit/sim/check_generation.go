@@ -16,10 +16,10 @@ func (w *World) checkGeneration(r *runTruth, record *run.Run) {
 		if record.Generation.NodeRank(seat.Member) != i || seat.Workers != a.self.Workers || seat.Role != a.self.Role {
 			w.fail("guarantee 1: %s has a wrong seat, or two", seat.Member)
 		}
-		if len(r.gangs) == 0 {
+		if len(r.generations) == 0 {
 			r.submission = max(r.submission, a.submission)
 		} else if a.submission > r.submission {
-			w.failUnlessAmnesia("guarantee 8: %s carries on the run of an earlier submission", seat.Member)
+			w.failUnlessHistoryLost("guarantee 8: %s carries on the run of an earlier submission", seat.Member)
 		}
 	}
 	for role, group := range w.nomad.roles() {
@@ -30,14 +30,14 @@ func (w *World) checkGeneration(r *runTruth, record *run.Run) {
 			w.fail("guarantee 2: generation %d has %d members of role %s", record.Generation.Number, counts[role], role)
 		}
 	}
-	if t.amnesia {
+	if t.historyLost {
 		return
 	}
-	if len(r.gangs) == 0 {
+	if len(r.generations) == 0 {
 		w.checkFirstGeneration(record)
 		return
 	}
-	last := r.gangs[len(r.gangs)-1]
+	last := r.generations[len(r.generations)-1]
 	if last.succeeded() && w.undisturbed(last) {
 		w.fail("guarantee 7: a generation formed after every worker had exited 0")
 	}
@@ -58,11 +58,11 @@ func (w *World) checkFirstGeneration(record *run.Run) {
 	}
 }
 
-func (w *World) checkOrder(last *gang, next *run.Generation) {
+func (w *World) checkOrder(last *generation, next *run.Generation) {
 	if policy := w.truth.agents[next.Seats[0].Member].self.Policy; policy.SortByAddress || policy.RolesAsWritten {
 		return
 	}
-	old := last.generation
+	old := last.assignment
 	sameShape := slices.EqualFunc(old.Seats, next.Seats, func(a, b run.Seat) bool { return a.Role == b.Role && a.Workers == b.Workers })
 	previous := -1
 	for was, seat := range old.Seats {

@@ -18,9 +18,9 @@ func (w *World) checkRecord(record *run.Run) {
 		return
 	}
 	t := &w.truth
-	const stormWrites, stormTime = 40, 2 * time.Second
-	if t.writes = append(t.writes, w.now); len(t.writes) > stormWrites && w.now-t.writes[len(t.writes)-stormWrites] < stormTime {
-		w.fail("the run record was written %d times in %s", stormWrites, stormTime)
+	const maxWrites, window = 40, 2 * time.Second
+	if t.writes = append(t.writes, w.now); len(t.writes) > maxWrites && w.now-t.writes[len(t.writes)-maxWrites] < window {
+		w.fail("the run record was written %d times in %s", maxWrites, window)
 	}
 	r := t.runs[record.ID]
 	if r == nil {
@@ -28,39 +28,39 @@ func (w *World) checkRecord(record *run.Run) {
 		t.runs[record.ID] = r
 	}
 	before := r.record
-	if t.forgotten && !t.amnesia {
+	if t.recordLost && !t.historyLost {
 		// Whatever members put back or begin meanwhile, nothing may be decided from it.
-		if t.forgotten = !t.remembers(record); t.forgotten {
-			if known := r.gang(record.Generation.Number); record.Generation.Number > 0 && (known == nil || known.formedDiffers(&record.Generation)) {
+		if t.recordLost = !t.remembers(record); t.recordLost {
+			if known := r.generation(record.Generation.Number); record.Generation.Number > 0 && (known == nil || known.differsFrom(&record.Generation)) {
 				w.fail("guarantee 1: generation %d formed from a record that was out of date", record.Generation.Number)
 			}
 			return
 		}
 	}
-	if g := r.gang(record.Generation.Number); record.Generation.Number > 0 && (g == nil || g.formedDiffers(&record.Generation)) {
+	if g := r.generation(record.Generation.Number); record.Generation.Number > 0 && (g == nil || g.differsFrom(&record.Generation)) {
 		if g != nil {
-			w.failUnlessAmnesia("guarantee 1: generation %d names two assignments", record.Generation.Number)
+			w.failUnlessHistoryLost("guarantee 1: generation %d names two assignments", record.Generation.Number)
 		}
 		w.checkGeneration(r, record)
-		t.latest = &gang{run: record.ID, generation: &record.Generation, formed: w.now}
-		r.gangs = append(r.gangs, t.latest)
+		t.latest = &generation{run: record.ID, assignment: &record.Generation, formed: w.now}
+		r.generations = append(r.generations, t.latest)
 		w.nomad.failures = 0
 	}
-	if g := r.gang(record.Generation.Number); g != nil {
+	if g := r.generation(record.Generation.Number); g != nil {
 		t.latest, g.over = g, record.Phase != run.Running
 	}
 	r.record, t.record = record, record
-	if !t.amnesia {
+	if !t.historyLost {
 		w.checkTransition(r, before, record)
 	}
 }
 
-func (g *gang) formedDiffers(other *run.Generation) bool {
-	return &g.generation.Seats[0] != &other.Seats[0] && !reflect.DeepEqual(g.generation, other)
+func (g *generation) differsFrom(other *run.Generation) bool {
+	return &g.assignment.Seats[0] != &other.Seats[0] && !reflect.DeepEqual(g.assignment, other)
 }
 
-func (w *World) failUnlessAmnesia(format string, args ...any) {
-	if !w.truth.amnesia {
+func (w *World) failUnlessHistoryLost(format string, args ...any) {
+	if !w.truth.historyLost {
 		w.fail(format, args...)
 	}
 }
@@ -72,7 +72,7 @@ func (w *World) checkTransition(r *runTruth, before, record *run.Run) {
 	case progress(record) < progress(before):
 		w.fail("guarantee 1: the run went back from generation %d, %s, to %d, %s", before.Generation.Number, before.Phase, record.Generation.Number, record.Phase)
 	}
-	g := r.gang(before.Generation.Number)
+	g := r.generation(before.Generation.Number)
 	if g != nil {
 		w.checkBudget(r, g, before, record)
 		w.checkLosses(g, before, record)
@@ -85,32 +85,32 @@ func (w *World) checkTransition(r *runTruth, before, record *run.Run) {
 	}
 }
 
-func (g *gang) faulted() bool { return g.stalled || len(g.culprits) > 0 }
+func (g *generation) faulted() bool { return g.stalled || len(g.culprits) > 0 }
 
-// undisturbed reports whether all the gang's members have stayed, and in touch.
-func (w *World) undisturbed(g *gang) bool {
-	return !slices.ContainsFunc(g.generation.Seats, func(seat run.Seat) bool {
+// undisturbed reports whether all the generation's members have stayed, and in touch.
+func (w *World) undisturbed(g *generation) bool {
+	return !slices.ContainsFunc(g.assignment.Seats, func(seat run.Seat) bool {
 		a := w.truth.agents[seat.Member]
 		return a.outgoing || a.offlineSince(g.formed-catchUp)
 	})
 }
 
-func (w *World) checkBudget(r *runTruth, g *gang, before, record *run.Run) {
+func (w *World) checkBudget(r *runTruth, g *generation, before, record *run.Run) {
 	charged := record.Restarts - before.Restarts
 	judgedNow := progress(before)%4 < 2 && progress(record) >= 4*before.Generation.Number+2
-	policy := &w.truth.agents[g.generation.Seats[0].Member].self.Policy
+	policy := &w.truth.agents[g.assignment.Seats[0].Member].self.Policy
 	switch {
 	case charged < 0 && (policy.RefillAfter == 0 || w.now-g.formed < policy.RefillAfter):
 		w.fail("guarantee 6: the budget was refilled early")
 	case charged > 0 && !g.faulted():
-		w.fail("guarantee 6: generation %d cost a restart although no worker failed by itself", g.generation.Number)
+		w.fail("guarantee 6: generation %d cost a restart although no worker failed by itself", g.assignment.Number)
 	case charged > 1 || (charged == 1 && !judgedNow):
-		w.fail("guarantee 6: generation %d cost more than one restart", g.generation.Number)
+		w.fail("guarantee 6: generation %d cost more than one restart", g.assignment.Number)
 	case record.Restarts > record.MaxRestarts && charged > 0:
 		w.fail("guarantee 6: restart %d of %d", record.Restarts, record.MaxRestarts)
 	}
 	if !judgedNow || len(g.culprits) != 1 || g.stalled || !w.undisturbed(g) || record.Phase == run.Succeeded || g.planned {
-		g.planned = g.planned || (record.Incident != nil && record.Incident.Cause.Planned() && record.Generation.Number == g.generation.Number)
+		g.planned = g.planned || (record.Incident != nil && record.Incident.Cause.Planned() && record.Generation.Number == g.assignment.Number)
 		return
 	}
 	culprit := g.culprits[0]
@@ -128,7 +128,7 @@ func (w *World) checkBudget(r *runTruth, g *gang, before, record *run.Run) {
 	}
 }
 
-func (w *World) checkLosses(g *gang, before, record *run.Run) {
+func (w *World) checkLosses(g *generation, before, record *run.Run) {
 	if record.Incident == nil {
 		return
 	}
@@ -145,15 +145,15 @@ func (w *World) checkLosses(g *gang, before, record *run.Run) {
 func (w *World) expectLoss(victim *agent) {
 	g, began := w.truth.latest, w.now
 	others := slices.DeleteFunc(w.live(), func(a *agent) bool { return a == victim })
-	troubled := func(a *agent) bool { return a.ailments != 0 || a.outgoing || a.offlineSince(began-catchUp) }
-	if !g.training() || !victim.crew.running() || len(others) == 0 || slices.ContainsFunc(w.live(), troubled) ||
-		w.Firewall != NoFirewall || began-w.truth.lastTrouble < catchUp {
+	troubled := func(a *agent) bool { return a.conditions != 0 || a.outgoing || a.offlineSince(began-catchUp) }
+	if !g.training() || !victim.pool.running() || len(others) == 0 || slices.ContainsFunc(w.live(), troubled) ||
+		w.Firewall != NoFirewall || began-w.truth.lastDisturbance < catchUp {
 		return
 	}
-	changes := w.truth.troubles + 1
+	changes := w.truth.disturbances + 1
 	w.after(victim.self.Policy.Lease, func() {
-		if w.truth.troubles == changes && !g.over && g.run == w.truth.record.ID && !g.ending && !slices.ContainsFunc(others, troubled) {
-			w.fail("guarantee 4: %s has been silent for a lease, and generation %d goes on", victim.self.ID, g.generation.Number)
+		if w.truth.disturbances == changes && !g.over && g.run == w.truth.record.ID && !g.ending && !slices.ContainsFunc(others, troubled) {
+			w.fail("guarantee 4: %s has been silent for a lease, and generation %d goes on", victim.self.ID, g.assignment.Number)
 		}
 	})
 }
@@ -162,11 +162,11 @@ func (w *World) expectLoss(victim *agent) {
 func (w *World) mayFail(r *runTruth, record *run.Run) bool {
 	policy := w.nomad.job.Groups[0].Policy
 	faults := 0
-	for _, g := range r.gangs {
+	for _, g := range r.generations {
 		if g.faulted() {
 			faults++
 		}
-		if slices.ContainsFunc(g.culprits, func(c *crew) bool { return slices.Contains(policy.FatalExitCodes, c.exitCode) }) {
+		if slices.ContainsFunc(g.culprits, func(p *pool) bool { return slices.Contains(policy.FatalExitCodes, p.exitCode) }) {
 			return true
 		}
 	}
@@ -182,7 +182,7 @@ func (w *World) lacksMembers(record *run.Run) bool {
 	for _, role := range record.Roles {
 		steady := 0
 		for _, a := range w.agents {
-			if a.self.Role == role.Name && !a.outgoing && !a.offlineSince(w.now-catchUp) && a.born < w.now-catchUp {
+			if a.self.Role == role.Name && !a.outgoing && !a.offlineSince(w.now-catchUp) && a.startedAt < w.now-catchUp {
 				steady++
 			}
 		}

@@ -24,7 +24,7 @@ func (w *World) recovered() bool {
 		return true
 	}
 	for _, role := range record.Roles {
-		seated, welcome := 0, 0
+		seated, eligible := 0, 0
 		for _, a := range w.live() {
 			if a.self.Role != role.Name {
 				continue
@@ -33,12 +33,12 @@ func (w *World) recovered() bool {
 				seated++
 			}
 			if !slices.ContainsFunc(record.Bans, func(b run.Ban) bool { return b.Covers(&a.self) }) {
-				welcome++
+				eligible++
 			}
 		}
-		// An np key that a forgotten record wrote cannot be told from an operator's edit.
-		asked := w.truth.amnesia || role.NP == w.nomad.size(role.Name) || slices.Contains(w.truth.edits[w.truth.staleEdits:], role.NP)
-		if !asked || seated < role.NP.Fit(welcome, role.Step) || (seated > role.NP.Max && role.NP.Fit(welcome, role.Step) > 0) {
+		// An np key that a forgotten record wrote cannot be stopping from an operator's edit.
+		asked := w.truth.historyLost || role.NP == w.nomad.size(role.Name) || slices.Contains(w.truth.edits[w.truth.staleEdits:], role.NP)
+		if !asked || seated < role.NP.Fit(eligible, role.Step) || (seated > role.NP.Max && role.NP.Fit(eligible, role.Step) > 0) {
 			return false
 		}
 	}

@@ -113,7 +113,7 @@ func (a *agent) serveRead() {
 	}
 	// A deposed leader answers from its own state for a moment.
 	if len(earlier) > 0 && w.oneIn(25) {
-		if old := pick(w.dice, earlier...); w.now-old.until < 500*ms {
+		if old := pick(w.random, earlier...); w.now-old.until < 500*ms {
 			answer = old.answer(request.Full)
 		}
 	}
@@ -219,7 +219,7 @@ func (w *World) commit(by *agent, session Session, write run.Write) {
 		}
 	}
 	if w.store.Commit(by.self.ID, session, write) {
-		w.tellRecord(before, write.Run)
+		w.logRecord(before, write.Run)
 		w.checkRecord(write.Run)
 	}
 }
@@ -230,7 +230,7 @@ func (w *World) evict(by *agent, entry run.Entry) {
 	if before == w.store.Read(true) {
 		return
 	}
-	w.note("%s evicts %s", by.self.ID, entry.ID)
+	w.logDetail("%s evicts %s", by.self.ID, entry.ID)
 	if i := slices.IndexFunc(w.agents, func(a *agent) bool { return a.self.ID == entry.ID }); i >= 0 {
 		w.agents[i].keyLost(w.agents[i].latency())
 	}

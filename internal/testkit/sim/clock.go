@@ -16,43 +16,43 @@ type event struct {
 	do    func()
 }
 
-type agenda []*event
+type eventQueue []*event
 
-func (a agenda) Len() int      { return len(a) }
-func (a agenda) Swap(i, j int) { a[i], a[j] = a[j], a[i] }
-func (a *agenda) Push(e any)   { *a = append(*a, e.(*event)) }
+func (q eventQueue) Len() int      { return len(q) }
+func (q eventQueue) Swap(i, j int) { q[i], q[j] = q[j], q[i] }
+func (q *eventQueue) Push(e any)   { *q = append(*q, e.(*event)) }
 
-func (a agenda) Less(i, j int) bool {
-	return a[i].at < a[j].at || (a[i].at == a[j].at && a[i].order < a[j].order)
+func (q eventQueue) Less(i, j int) bool {
+	return q[i].at < q[j].at || (q[i].at == q[j].at && q[i].order < q[j].order)
 }
 
-func (a *agenda) Pop() any {
-	last := (*a)[len(*a)-1]
-	*a = (*a)[:len(*a)-1]
+func (q *eventQueue) Pop() any {
+	last := (*q)[len(*q)-1]
+	*q = (*q)[:len(*q)-1]
 	return last
 }
 
 // clock is true time, and the only source of chance.
 type clock struct {
 	now       time.Duration
-	agenda    agenda
+	events    eventQueue
 	scheduled int
-	// dice is nil in a steady world, where everything takes its shortest time.
-	dice *rand.Rand
+	// random is nil in a steady world, where everything takes its shortest time.
+	random *rand.Rand
 }
 
 func (c *clock) after(d time.Duration, do func()) {
 	c.scheduled++
-	heap.Push(&c.agenda, &event{c.now + d, c.scheduled, do})
+	heap.Push(&c.events, &event{c.now + d, c.scheduled, do})
 }
 
 // tick runs the next event, or else moves on to the deadline and reports false.
 func (c *clock) tick(deadline time.Duration) bool {
-	if len(c.agenda) == 0 || c.agenda[0].at > deadline {
+	if len(c.events) == 0 || c.events[0].at > deadline {
 		c.now = deadline
 		return false
 	}
-	next := heap.Pop(&c.agenda).(*event)
+	next := heap.Pop(&c.events).(*event)
 	c.now = next.at
 	next.do()
 	return true
@@ -60,13 +60,13 @@ func (c *clock) tick(deadline time.Duration) bool {
 
 // between favours short times, so that one range yields both close races and long waits.
 func (c *clock) between(shortest, longest time.Duration) time.Duration {
-	if c.dice == nil {
+	if c.random == nil {
 		return shortest
 	}
-	share := c.dice.Float64()
+	share := c.random.Float64()
 	return shortest + time.Duration(share*share*float64(longest-shortest))
 }
 
-func (c *clock) oneIn(n int) bool { return c.dice != nil && c.dice.IntN(n) == 0 }
+func (c *clock) oneIn(n int) bool { return c.random != nil && c.random.IntN(n) == 0 }
 
-func pick[T any](dice *rand.Rand, from ...T) T { return from[dice.IntN(len(from))] }
+func pick[T any](random *rand.Rand, from ...T) T { return from[random.IntN(len(from))] }

@@ -7,31 +7,31 @@ import (
 	"nomad-driver-elastic/internal/core/run"
 )
 
-// Ailment is a set of things that are wrong with a machine until it heals.
-type Ailment int
+// Condition is a set of things that are wrong with a machine until it heals.
+type Condition int
 
-// The ailments.
+// The conditions.
 const (
 	// Frozen stops the whole machine, and AgentFrozen only the agent.
-	Frozen Ailment = 1 << iota
+	Frozen Condition = 1 << iota
 	AgentFrozen
 	// NoConsul cuts it off from Consul, and NoPeers from the machines that do not have NoPeers.
 	NoConsul
 	NoPeers
 	// Slow delays its requests to Consul by seconds, and loses some replies.
 	Slow
-	// Vouched keeps its session through NoConsul: only the servers are out of reach, and gossip goes round by its peers.
-	Vouched
+	// KeepsSession limits NoConsul to the servers. Gossip through its peers then keeps its session alive.
+	KeepsSession
 )
 
 type machine struct {
-	name     string
-	skew     time.Duration
-	ailments Ailment
-	dead     bool
+	name       string
+	skew       time.Duration
+	conditions Condition
+	dead       bool
 }
 
-func (m *machine) has(ailments Ailment) bool { return m.ailments&ailments != 0 }
+func (m *machine) has(conditions Condition) bool { return m.conditions&conditions != 0 }
 
 // Member is a running agent, to do things to.
 type Member struct{ a *agent }
@@ -44,39 +44,39 @@ func (w *World) Member(id string) (Member, error) {
 	return Member{}, fmt.Errorf("no member %q is running", id)
 }
 
-// Ail sets what is wrong with the member's machine. Zero heals it.
-func (m Member) Ail(ailments Ailment) {
-	if ailments&(Frozen|AgentFrozen) != 0 || ailments == NoConsul|NoPeers {
+// SetConditions sets what is wrong with the member's machine. Zero heals it.
+func (m Member) SetConditions(conditions Condition) {
+	if conditions&(Frozen|AgentFrozen) != 0 || conditions == NoConsul|NoPeers {
 		m.a.w.expectLoss(m.a)
 	}
-	m.a.ailments = ailments
-	m.a.task.frozenIf(m.a.has(Frozen | AgentFrozen))
+	m.a.conditions = conditions
+	m.a.task.setFrozen(m.a.has(Frozen | AgentFrozen))
 	m.a.w.conditionsChanged()
 }
 
 // Crash makes a worker exit with an error of its own.
 func (m Member) Crash(code int) {
-	if c := m.a.crew; c.healthy() {
-		c.crash(code)
+	if p := m.a.pool; p.healthy() {
+		p.crash(code)
 	}
 }
 
 // Hang makes a worker stop making progress.
 func (m Member) Hang() {
-	if c := m.a.crew; c.healthy() && c.gang.training() {
-		c.hang()
+	if p := m.a.pool; p.healthy() && p.generation.training() {
+		p.hang()
 	}
 }
 
-func (c *crew) healthy() bool {
-	return c.running() && !c.frozen && !c.told && !c.hung && c.exitCode == 0 && c.agent.workerState.Failure == nil
+func (p *pool) healthy() bool {
+	return p.running() && !p.frozen && !p.stopping && !p.hung && p.exitCode == 0 && p.agent.workerState.Failure == nil
 }
 
 // Show changes what the member's workers look like to their agent, such as quiet.
 func (m Member) Show(change func(*run.Workers)) {
-	if c := m.a.crew; c.running() {
-		c.gang.stalled = true
-		c.update(change)
+	if p := m.a.pool; p.running() {
+		p.generation.stalled = true
+		p.update(change)
 	}
 }
 
@@ -93,7 +93,7 @@ func (m Member) Kill() {
 	})
 }
 
-// PowerOff ends the member's machine without a word to anyone.
+// PowerOff ends the member's machine without closing any connection.
 func (m Member) PowerOff() {
 	m.a.w.expectLoss(m.a)
 	m.a.dead = true
@@ -142,7 +142,7 @@ func (w *World) StartConsul(keepSessions bool) {
 
 // WipeConsul begins an outage in which Consul loses all its data.
 func (w *World) WipeConsul() {
-	w.forget()
+	w.noteRecordLost()
 	w.store.Wipe()
 	w.states = nil
 	w.StopConsul()
@@ -150,7 +150,7 @@ func (w *World) WipeConsul() {
 
 // DamageRecord overwrites the run record with garbage, or with a later release's format.
 func (w *World) DamageRecord(newer bool) {
-	w.forget()
+	w.noteRecordLost()
 	if newer {
 		w.store.Damage("a later release wrote it", true)
 	} else {

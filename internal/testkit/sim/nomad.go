@@ -168,10 +168,11 @@ func (w *World) startTask(al *alloc) {
 		return
 	}
 	id := al.name
-	if al.starts++; al.starts > 1 {
+	al.starts++
+	if al.starts > 1 {
 		id += fmt.Sprint(al.starts)
 	}
-	a := &agent{process: process{w: w}, alloc: al, born: w.now, self: run.Profile{
+	a := &agent{process: process{w: w}, alloc: al, startedAt: w.now, self: run.Profile{
 		ID: id, Alloc: al.name, AllocIndex: al.index, Group: al.group.Name, Task: taskName, Node: al.name, Role: al.group.Role,
 		Address: fmt.Sprintf("10.0.0.%d", 250-len(w.truth.agents)%250), Workers: al.group.Workers, Auxiliary: al.group.Auxiliary,
 		Job: n.ref, Policy: al.group.Policy,
@@ -182,8 +183,8 @@ func (w *World) startTask(al *alloc) {
 		a.after(w.WarmUp, func() { a.workerState.Warming = false; a.changed() })
 	}
 	al.task, w.truth.agents[id], w.agents = a, a, append(w.agents, a)
-	w.note("%s starts, at job version %d", id, n.ref.Version)
-	a.frozenIf(al.has(Frozen | AgentFrozen))
+	w.logDetail("%s starts, at job version %d", id, n.ref.Version)
+	a.setFrozen(al.has(Frozen | AgentFrozen))
 	a.after(0, a.advance)
 	w.conditionsChanged()
 }
@@ -195,7 +196,7 @@ func (w *World) stopAlloc(al *alloc) {
 	al.outgoing = true
 	if a := al.task; a != nil {
 		a.after(w.between(20*ms, time.Second), func() {
-			w.note("%s is asked to leave", a.self.ID)
+			w.logDetail("%s is asked to leave", a.self.ID)
 			a.askedToLeave = true
 			a.loop.Leave(a.Now().Add(killTimeout))
 			a.advance()

@@ -45,7 +45,7 @@ func (a *agent) presenceLosesConsul() {
 	wait := a.self.Policy.Lease
 	if a.w.consulDown {
 		wait = ms
-	} else if a.has(Vouched) {
+	} else if a.has(KeepsSession) {
 		// The local Consul agent takes the beats, so it is left to the time-out of another request.
 		wait = a.w.between(writeTimeout, readTimeout)
 	}
@@ -60,8 +60,8 @@ func (a *agent) presenceLosesConsul() {
 // watchSession ends the session of an agent that no longer keeps it alive.
 func (a *agent) watchSession() {
 	w, p := a.w, &a.presence
-	vouched := a.has(Vouched) && a.has(NoConsul) && !a.dead && !a.has(Frozen|NoPeers)
-	if !a.gone && !a.frozen && !a.has(NoConsul) || w.consulDown || vouched {
+	kept := a.has(KeepsSession) && a.has(NoConsul) && !a.dead && !a.has(Frozen|NoPeers)
+	if !a.gone && !a.frozen && !a.has(NoConsul) || w.consulDown || kept {
 		p.expiry = 0
 		return
 	}
@@ -83,9 +83,9 @@ func (a *agent) watchSession() {
 }
 
 func (a *agent) expire() {
-	a.w.note("%s's session ends", a.self.ID)
+	a.w.logDetail("%s's session ends", a.self.ID)
 	if !a.gone && !a.frozen {
-		a.w.noteTrouble()
+		a.w.noteDisturbance()
 	}
 	a.w.store.Expire(a.self.ID)
 	a.w.stored()

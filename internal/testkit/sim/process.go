@@ -22,7 +22,7 @@ func (p *process) after(d time.Duration, do func()) {
 	})
 }
 
-func (p *process) frozenIf(frozen bool) {
+func (p *process) setFrozen(frozen bool) {
 	p.frozen = frozen
 	if !frozen {
 		for _, do := range p.backlog {

@@ -72,7 +72,7 @@ var worldCommands = map[string]func(*World){
 	"stop": (*World).Stop, "purge": (*World).Purge, "place": (*World).PlaceLate,
 	"run":              func(w *World) { w.Submit(w.nomad.job) },
 	"finish":           func(w *World) { w.Finish() },
-	"np":               func(w *World) { w.tell("the np key holds %q", w.NPKey(run.MainNPKey)) },
+	"np":               func(w *World) { w.logStory("the np key holds %q", w.NPKey(run.MainNPKey)) },
 	"nomad down":       func(w *World) { w.SetNomadDown(true) },
 	"nomad up":         func(w *World) { w.SetNomadDown(false) },
 	"consul down":      (*World).StopConsul,
@@ -83,7 +83,7 @@ var worldCommands = map[string]func(*World){
 	"consul newer":     func(w *World) { w.DamageRecord(true) },
 	"status": func(w *World) {
 		for _, status := range w.Statuses() {
-			w.tell("%s", status)
+			w.logStory("%s", status)
 		}
 	},
 }
@@ -91,13 +91,13 @@ var worldCommands = map[string]func(*World){
 var memberCommands = map[string]func(Member){
 	"hang": Member.Hang, "kill": Member.Kill, "power-off": Member.PowerOff, "drain": Member.Drain, "expire": Member.Expire,
 	"crash":        func(m Member) { m.Crash(1) },
-	"freeze":       func(m Member) { m.Ail(Frozen) },
-	"freeze-agent": func(m Member) { m.Ail(AgentFrozen) },
-	"cut consul":   func(m Member) { m.Ail(NoConsul) },
-	"cut servers":  func(m Member) { m.Ail(NoConsul | Vouched) },
-	"cut peers":    func(m Member) { m.Ail(NoPeers) },
-	"cut all":      func(m Member) { m.Ail(NoConsul | NoPeers) },
-	"heal":         func(m Member) { m.Ail(0) },
+	"freeze":       func(m Member) { m.SetConditions(Frozen) },
+	"freeze-agent": func(m Member) { m.SetConditions(AgentFrozen) },
+	"cut consul":   func(m Member) { m.SetConditions(NoConsul) },
+	"cut servers":  func(m Member) { m.SetConditions(NoConsul | KeepsSession) },
+	"cut peers":    func(m Member) { m.SetConditions(NoPeers) },
+	"cut all":      func(m Member) { m.SetConditions(NoConsul | NoPeers) },
+	"heal":         func(m Member) { m.SetConditions(0) },
 }
 
 func (s *Script) command(name string, args []string) error {
@@ -187,9 +187,9 @@ func (p *parser) options(args []string) (options Options) {
 		case arg == "peers=block":
 			options.PeersBlock = true
 		case arg == "workers=stubborn":
-			options.Stubborn = true
+			options.IgnoreStop = true
 		default:
-			p.err = errors.Join(p.err, fmt.Errorf("unknown trait %q", arg))
+			p.err = errors.Join(p.err, fmt.Errorf("unknown option %q", arg))
 		}
 	}
 	return options

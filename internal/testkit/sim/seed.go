@@ -13,8 +13,8 @@ import (
 const (
 	fatalCode = 3
 	freeCode  = 101
-	// patience is how long a job may take to recover once the faults have stopped.
-	patience = 10 * time.Minute
+	// recoveryTime is how long a job may take to recover once the faults have stopped.
+	recoveryTime = 10 * time.Minute
 )
 
 // Outcome is what came of one seed.
@@ -22,30 +22,30 @@ type Outcome struct {
 	// Err is the first broken guarantee.
 	Err                        error
 	Steps, Faults, Generations int
-	// Amnesia is true if Consul lost the run record while no member in its reach remembered it.
-	Amnesia bool
+	// HistoryLost is true if Consul lost the run record while no member in its reach remembered it.
+	HistoryLost bool
 }
 
-// Run plays one seed: a job, a storm of faults, and then calm. It writes what happens to trace, unless that is nil.
+// Run plays one seed: a job, some faults, and the recovery. It writes what happens to trace, unless that is nil.
 func Run(seed uint64, trace io.Writer) Outcome {
-	dice := rand.New(rand.NewPCG(seed, 0))
+	random := rand.New(rand.NewPCG(seed, 0))
 	options := Options{
-		Dice: dice, PeersBlock: dice.IntN(3) == 0, Stubborn: dice.IntN(6) == 0, Encode: dice.IntN(20) == 0,
-		Firewall: pick(dice, 0, 0, 0, 0, 0, 0, 0, 0, FirewallDrops, FirewallRefuses), WarmUp: pick(dice, 0, 0, 0, time.Second),
+		Random: random, PeersBlock: random.IntN(3) == 0, IgnoreStop: random.IntN(6) == 0, Encode: random.IntN(20) == 0,
+		Firewall: pick(random, 0, 0, 0, 0, 0, 0, 0, 0, FirewallDrops, FirewallRefuses), WarmUp: pick(random, 0, 0, 0, time.Second),
 	}
 	if trace != nil {
 		options.Story = func(at time.Duration, line string) { _, _ = fmt.Fprintf(trace, "%8.3f %s\n", at.Seconds(), line) }
 		options.Detail = func(at time.Duration, line string) { options.Story(at, "    "+line) }
 	}
 	w := NewWorld(options)
-	job := drawJob(dice)
-	w.tell("firewall %d, peers block %t, stubborn %t, job %+v", w.Firewall, w.PeersBlock, w.Stubborn, job)
+	job := drawJob(random)
+	w.logStory("firewall %d, peers block %t, ignore stop %t, job %+v", w.Firewall, w.PeersBlock, w.IgnoreStop, job)
 	w.Submit(job)
-	faults := w.storm()
-	w.calm()
-	outcome := Outcome{Err: w.err, Steps: w.steps, Faults: faults, Amnesia: w.truth.amnesia}
+	faults := w.injectFaults()
+	w.checkRecovery()
+	outcome := Outcome{Err: w.err, Steps: w.steps, Faults: faults, HistoryLost: w.truth.historyLost}
 	for _, run := range w.truth.runs {
-		outcome.Generations += len(run.gangs)
+		outcome.Generations += len(run.generations)
 	}
 	return outcome
 }
@@ -58,32 +58,32 @@ func DefaultPolicy() run.Policy {
 	}
 }
 
-func drawJob(dice *rand.Rand) Job {
+func drawJob(random *rand.Rand) Job {
 	policy := DefaultPolicy()
-	policy.MaxRestarts = pick(dice, 0, 1, 3, 10, 10)
-	policy.JoinTimeout = pick(dice, 30*time.Second, 2*time.Minute)
-	policy.Settle = pick(dice, 0, 2*time.Second, 2*time.Second)
-	policy.StopGrace = pick(dice, 3*time.Second, 30*time.Second)
-	policy.RefillAfter = pick(dice, 0, 0, 15*time.Second)
-	policy.BanAfter, policy.BanFor = pick(dice, 0, 1, 2), 20*time.Second
+	policy.MaxRestarts = pick(random, 0, 1, 3, 10, 10)
+	policy.JoinTimeout = pick(random, 30*time.Second, 2*time.Minute)
+	policy.Settle = pick(random, 0, 2*time.Second, 2*time.Second)
+	policy.StopGrace = pick(random, 3*time.Second, 30*time.Second)
+	policy.RefillAfter = pick(random, 0, 0, 15*time.Second)
+	policy.BanAfter, policy.BanFor = pick(random, 0, 1, 2), 20*time.Second
 	policy.FatalExitCodes, policy.FreeExitCodes = []int{fatalCode}, []int{freeCode}
-	policy.SortByAddress = dice.IntN(20) == 0
-	if dice.IntN(10) == 0 {
-		policy.Tolerance = pick(dice, run.ToleratePeers, run.TolerateNothing)
+	policy.SortByAddress = random.IntN(20) == 0
+	if random.IntN(10) == 0 {
+		policy.Tolerance = pick(random, run.ToleratePeers, run.TolerateNothing)
 	}
 
-	trainers := Group{Name: "trainers", Role: "trainer", Count: 1 + dice.IntN(4), Workers: 1 + dice.IntN(2), Policy: policy}
-	if trainers.Count > 1 && dice.IntN(4) == 0 {
+	trainers := Group{Name: "trainers", Role: "trainer", Count: 1 + random.IntN(4), Workers: 1 + random.IntN(2), Policy: policy}
+	if trainers.Count > 1 && random.IntN(4) == 0 {
 		trainers.Policy.Step = 2
 	}
-	if dice.IntN(3) > 0 {
-		least := 1 + dice.IntN(trainers.Count-trainers.Count%trainers.Policy.Step)
-		trainers.Policy.NP = run.NP{Min: least, Max: least + trainers.Policy.Step - 1 + dice.IntN(3)}
+	if random.IntN(3) > 0 {
+		least := 1 + random.IntN(trainers.Count-trainers.Count%trainers.Policy.Step)
+		trainers.Policy.NP = run.NP{Min: least, Max: least + trainers.Policy.Step - 1 + random.IntN(3)}
 	}
-	job := Job{Service: dice.IntN(8) == 0, Groups: []Group{trainers}}
-	switch dice.IntN(6) {
+	job := Job{Service: random.IntN(8) == 0, Groups: []Group{trainers}}
+	switch random.IntN(6) {
 	case 0:
-		job.Groups = append(job.Groups, Group{Name: "servers", Role: "pserver", Count: 1 + dice.IntN(2), Workers: 1, Auxiliary: true, Policy: policy})
+		job.Groups = append(job.Groups, Group{Name: "servers", Role: "pserver", Count: 1 + random.IntN(2), Workers: 1, Auxiliary: true, Policy: policy})
 	case 1:
 		trainers.Name, trainers.Count, trainers.Workers = "large", 1, 3
 		job.Groups = append(job.Groups, trainers)
@@ -94,15 +94,15 @@ func drawJob(dice *rand.Rand) Job {
 type fault struct {
 	name   string
 	weight int
-	strike func(w *World, victim Member)
+	inject func(w *World, victim Member)
 }
 
-func ailing(ailments Ailment) func(*World, Member) {
+func forAWhile(conditions Condition) func(*World, Member) {
 	return func(w *World, victim Member) {
-		victim.Ail(victim.a.ailments | ailments)
+		victim.SetConditions(victim.a.conditions | conditions)
 		w.after(w.between(100*ms, time.Minute), func() {
-			w.tell("> %s heals of ailments %06b", victim.a.name, ailments)
-			victim.Ail(victim.a.ailments &^ ailments)
+			w.logStory("> %s heals of conditions %06b", victim.a.name, conditions)
+			victim.SetConditions(victim.a.conditions &^ conditions)
 		})
 	}
 }
@@ -111,25 +111,25 @@ func consulAway(begin func(*World)) func(*World, Member) {
 	return func(w *World, _ Member) {
 		if !w.consulDown {
 			begin(w)
-			w.after(w.between(50*ms, time.Minute), func() { w.tell("> Consul is back"); w.StartConsul(w.oneIn(2)) })
+			w.after(w.between(50*ms, time.Minute), func() { w.logStory("> Consul is back"); w.StartConsul(w.oneIn(2)) })
 		}
 	}
 }
 
 var faults = []fault{
-	{"crash", 8, func(w *World, m Member) { m.Crash(pick(w.dice, 1, 1, 1, 1, 1, 1, 2, freeCode, freeCode, fatalCode)) }},
+	{"crash", 8, func(w *World, m Member) { m.Crash(pick(w.random, 1, 1, 1, 1, 1, 1, 2, freeCode, freeCode, fatalCode)) }},
 	{"hang", 2, func(_ *World, m Member) { m.Hang() }},
 	{"kill", 5, func(_ *World, m Member) { m.Kill() }},
 	{"power off", 3, func(_ *World, m Member) { m.PowerOff() }},
 	{"drain", 3, func(_ *World, m Member) { m.Drain() }},
 	{"expire", 3, func(_ *World, m Member) { m.Expire() }},
-	{"freeze", 3, ailing(Frozen)},
-	{"freeze agent", 2, ailing(AgentFrozen)},
-	{"cut from Consul", 3, ailing(NoConsul)},
-	{"cut from Consul's servers", 3, ailing(NoConsul | Vouched)},
-	{"cut from peers", 3, ailing(NoPeers)},
-	{"cut from all", 3, ailing(NoConsul | NoPeers)},
-	{"slow", 4, ailing(Slow)},
+	{"freeze", 3, forAWhile(Frozen)},
+	{"freeze agent", 2, forAWhile(AgentFrozen)},
+	{"cut from Consul", 3, forAWhile(NoConsul)},
+	{"cut from Consul's servers", 3, forAWhile(NoConsul | KeepsSession)},
+	{"cut from peers", 3, forAWhile(NoPeers)},
+	{"cut from all", 3, forAWhile(NoConsul | NoPeers)},
+	{"slow", 4, forAWhile(Slow)},
 	{"Consul stops", 3, consulAway((*World).StopConsul)},
 	{"Consul is wiped", 2, consulAway((*World).WipeConsul)},
 	{"damage the record", 1, func(w *World, _ Member) { w.DamageRecord(false) }},
@@ -139,13 +139,13 @@ var faults = []fault{
 	}},
 	{"scale", 5, func(w *World, _ Member) {
 		policy := w.nomad.job.Groups[0].Policy
-		count := policy.NP.Least(policy.Step) + w.dice.IntN(4)
-		w.tell("  to %d", max(count, policy.Step))
+		count := policy.NP.Least(policy.Step) + w.random.IntN(4)
+		w.logStory("  to %d", max(count, policy.Step))
 		w.Scale(0, max(count, policy.Step))
 	}},
 	{"edit np", 3, func(w *World, _ Member) {
-		text := pick(w.dice, "1", "2", "2", "3", "1:2", "1:4", "2:6", "4:2", "many", "")
-		w.tell("  to %q", text)
+		text := pick(w.random, "1", "2", "2", "3", "1:2", "1:4", "2:6", "4:2", "many", "")
+		w.logStory("  to %q", text)
 		w.EditNP(run.MainNPKey, text)
 	}},
 	{"finish", 2, func(w *World, _ Member) { w.Finish() }},
@@ -154,7 +154,7 @@ var faults = []fault{
 
 func (w *World) runAgain(pause time.Duration) {
 	if w.oneIn(3) {
-		w.tell("  after a purge")
+		w.logStory("  after a purge")
 		w.Purge()
 	}
 	w.Stop()
@@ -162,8 +162,8 @@ func (w *World) runAgain(pause time.Duration) {
 	w.Submit(w.nomad.job)
 }
 
-// storm strikes with a few kinds of fault only, so that rare pairs meet often, and returns the number of strikes.
-func (w *World) storm() (strikes int) {
+// injectFaults uses a few kinds of fault only, so that rare pairs meet often. It returns how many it injected.
+func (w *World) injectFaults() (count int) {
 	var kinds []fault
 	for len(kinds) == 0 {
 		for _, kind := range faults {
@@ -173,31 +173,31 @@ func (w *World) storm() (strikes int) {
 		}
 	}
 	w.Wait(w.between(0, 10*time.Second))
-	for range 1 + w.dice.IntN(12) {
-		w.Wait(w.between(0, pick(w.dice, 50*ms, 2*time.Second, 10*time.Second, 30*time.Second)))
+	for range 1 + w.random.IntN(12) {
+		w.Wait(w.between(0, pick(w.random, 50*ms, 2*time.Second, 10*time.Second, 30*time.Second)))
 		if live := w.live(); len(live) > 0 && w.err == nil {
-			kind, victim := pick(w.dice, kinds...), pick(w.dice, live...)
-			w.tell("> %s (%s)", kind.name, victim.self.ID)
-			kind.strike(w, Member{victim})
-			strikes++
+			kind, victim := pick(w.random, kinds...), pick(w.random, live...)
+			w.logStory("> %s (%s)", kind.name, victim.self.ID)
+			kind.inject(w, Member{victim})
+			count++
 		}
 	}
-	return strikes
+	return count
 }
 
-// calm demands that the job recovers, ends for all, stays ended, and can be run again.
-func (w *World) calm() {
+// checkRecovery demands that the job recovers, ends for all, stays ended, and can be run again.
+func (w *World) checkRecovery() {
 	if w.Wait(time.Minute + catchUp); w.err != nil {
 		return
 	}
-	w.tell("> the faults are over")
-	w.demand("recover", w.recovered)
+	w.logStory("> the faults are over")
+	w.await("recover", w.recovered)
 	if w.nomad.job.Service {
 		w.Stop()
 	} else if w.Finish() {
-		w.tell("> the script ends")
+		w.logStory("> the script ends")
 		finishing := w.truth.latest
-		w.demand("end", func() bool {
+		w.await("end", func() bool {
 			// A ban that expires just now resizes the job before the script's end.
 			if latest := w.truth.latest; latest != finishing && !finishing.succeeded() && w.Finish() {
 				finishing = latest
@@ -214,19 +214,19 @@ func (w *World) calm() {
 		}
 	}
 	if w.oneIn(3) {
-		w.tell("> the job is run again")
+		w.logStory("> the job is run again")
 		last := w.truth.latest
 		w.truth.staleEdits = len(w.truth.edits)
 		w.runAgain(w.between(0, 10*time.Second))
-		w.demand("start clean", func() bool { return w.truth.latest != last && w.recovered() && len(w.live()) > 0 })
+		w.await("start clean", func() bool { return w.truth.latest != last && w.recovered() && len(w.live()) > 0 })
 		w.Stop()
 	}
 	w.checkNothingLeft()
 }
 
-func (w *World) demand(what string, done func() bool) {
+func (w *World) await(what string, done func() bool) {
 	// Looking once a second keeps the conditions' cost down.
-	for deadline := w.now + patience; w.err == nil && !done(); w.Wait(time.Second) {
+	for deadline := w.now + recoveryTime; w.err == nil && !done(); w.Wait(time.Second) {
 		if w.now > deadline {
 			w.fail("the job does not %s: %q", what, w.Statuses())
 		}

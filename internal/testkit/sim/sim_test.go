@@ -28,11 +28,11 @@ func TestSeeds(t *testing.T) {
 	// The live heap is tiny, so the collector would otherwise run all the time.
 	defer debug.SetGCPercent(debug.SetGCPercent(1600))
 	var (
-		next            atomic.Uint64
-		players         sync.WaitGroup
-		mu              sync.Mutex
-		total           Outcome
-		amnesia, failed int
+		next                atomic.Uint64
+		players             sync.WaitGroup
+		mu                  sync.Mutex
+		total               Outcome
+		historyLost, failed int
 	)
 	for range runtime.GOMAXPROCS(0) {
 		players.Go(func() {
@@ -44,8 +44,8 @@ func TestSeeds(t *testing.T) {
 				outcome := Run(seed, nil)
 				mu.Lock()
 				total.Steps, total.Faults, total.Generations = total.Steps+outcome.Steps, total.Faults+outcome.Faults, total.Generations+outcome.Generations
-				if outcome.Amnesia {
-					amnesia++
+				if outcome.HistoryLost {
+					historyLost++
 				}
 				if outcome.Err != nil {
 					failed++
@@ -58,7 +58,7 @@ func TestSeeds(t *testing.T) {
 	}
 	players.Wait()
 	t.Logf("%d faults, %d generations, %d steps; in %d seeds the record was lost with no member in reach to remember it",
-		total.Faults, total.Generations, total.Steps, amnesia)
+		total.Faults, total.Generations, total.Steps, historyLost)
 }
 
 func TestASeedReplays(t *testing.T) {

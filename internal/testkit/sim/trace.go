@@ -16,12 +16,12 @@ func prefixed(prefix, text string) string {
 	return prefix + text
 }
 
-// tellEvent leaves each member's account of a generation to the detail, as the record tells it once.
-func (w *World) tellEvent(a *agent, event string) {
+// logEvent leaves each member's account of a generation to the detail, as the record tells it once.
+func (w *World) logEvent(a *agent, event string) {
 	if strings.HasPrefix(event, "Generation ") {
-		w.note("%s says: %s", a.self.ID, event)
+		w.logDetail("%s says: %s", a.self.ID, event)
 	} else {
-		w.tell("%s says: %s", a.self.ID, event)
+		w.logStory("%s says: %s", a.self.ID, event)
 	}
 }
 
@@ -46,43 +46,43 @@ type detailWriter struct {
 }
 
 func (d detailWriter) Write(line []byte) (int, error) {
-	d.w.note("%s logs %s", d.member, strings.TrimSpace(string(line)))
+	d.w.logDetail("%s logs %s", d.member, strings.TrimSpace(string(line)))
 	return len(line), nil
 }
 
-// tellRecord says what a write changed.
-func (w *World) tellRecord(before, record *run.Run) {
+// logRecord says what a write changed.
+func (w *World) logRecord(before, record *run.Run) {
 	if w.Story == nil {
 		return
 	}
 	by := record.Coordinator.Member
-	w.note("%s writes run %s: generation %d, %s, job %+v, doubted %v, roles %v", by, record.ID, record.Generation.Number, record.Phase, record.Job, record.Doubted, record.Roles)
+	w.logDetail("%s writes run %s: generation %d, %s, job %+v, doubted %v, roles %v", by, record.ID, record.Generation.Number, record.Phase, record.Job, record.Doubted, record.Roles)
 	switch {
 	case w.truth.runs[record.ID] == nil:
-		w.tell("%s opens a new run", by)
+		w.logStory("%s opens a new run", by)
 		return
 	case before == nil || before.ID != record.ID || before.Coordinator != record.Coordinator && progress(before) != progress(record):
-		w.tell("%s puts the record back", by)
+		w.logStory("%s puts the record back", by)
 		return
 	case before.Coordinator != record.Coordinator:
-		w.tell("%s takes over as coordinator", by)
+		w.logStory("%s takes over as coordinator", by)
 	}
 	if record.Restarts < before.Restarts {
-		w.tell("the budget is refilled")
+		w.logStory("the budget is refilled")
 	}
 	switch {
 	case record.Phase.Over():
-		w.tell("the run %s: %s", record.Phase, record.Result)
+		w.logStory("the run %s: %s", record.Phase, record.Result)
 	case record.Generation.Number != before.Generation.Number:
-		w.tell("generation %d: %s restarts=%d (%s)", record.Generation.Number, ranks(&record.Generation), record.Restarts, record.Generation.Reason)
+		w.logStory("generation %d: %s restarts=%d (%s)", record.Generation.Number, ranks(&record.Generation), record.Restarts, record.Generation.Reason)
 	case record.Phase != before.Phase && record.Incident != nil:
-		w.tell("stop for %s: %s", record.Incident.Cause, record.Incident.Reason)
+		w.logStory("stop for %s: %s", record.Incident.Cause, record.Incident.Reason)
 	case record.Waiting != before.Waiting && record.Waiting != "":
-		w.tell("waiting: %s", record.Waiting)
+		w.logStory("waiting: %s", record.Waiting)
 	}
 	for _, id := range record.Doubted {
 		if !slices.Contains(before.Doubted, id) {
-			w.tell("roll call for %s", id)
+			w.logStory("roll call for %s", id)
 		}
 	}
 }

@@ -16,10 +16,10 @@ type truth struct {
 	agents map[string]*agent
 	runs   map[string]*runTruth
 	// latest is the last generation to form.
-	latest *gang
-	// troubles counts the times that a fault began or ended, or an agent came or went.
-	troubles    int
-	lastTrouble time.Duration
+	latest *generation
+	// disturbances counts the times that a fault began or ended, or an agent came or went.
+	disturbances    int
+	lastDisturbance time.Duration
 	// writes holds the times at which the run record was written.
 	writes []time.Duration
 	// sizes holds what each role's jobspec or count ever asked for, and edits what an operator did.
@@ -30,16 +30,16 @@ type truth struct {
 
 	// record is the most advanced run record that was ever written.
 	record *run.Run
-	// forgotten is true from Consul's loss of that record until it is put back.
-	forgotten bool
-	// amnesia is set for good if meanwhile no member in reach of Consul remembered it. Nothing can
+	// recordLost is true from Consul's loss of that record until it is put back.
+	recordLost bool
+	// historyLost is set for good if meanwhile no member in reach of Consul remembered it. Nothing can
 	// then keep the run from repeating its past, so the checks that compare with the past end.
-	amnesia bool
+	historyLost bool
 }
 
 type runTruth struct {
-	record *run.Run
-	gangs  []*gang
+	record      *run.Run
+	generations []*generation
 	// submission is that of the members of its first generation.
 	submission int
 }
@@ -48,9 +48,9 @@ func newTruth() truth {
 	return truth{agents: map[string]*agent{}, runs: map[string]*runTruth{}, sizes: map[string][]run.NP{}}
 }
 
-func (r *runTruth) gang(number uint64) *gang {
-	for _, g := range slices.Backward(r.gangs) {
-		if g.generation.Number == number {
+func (r *runTruth) generation(number uint64) *generation {
+	for _, g := range slices.Backward(r.generations) {
+		if g.assignment.Number == number {
 			return g
 		}
 	}
@@ -113,28 +113,28 @@ func (w *World) noteReachability() {
 	}
 }
 
-func (w *World) noteTrouble() {
-	w.truth.troubles++
-	w.truth.lastTrouble = w.now
+func (w *World) noteDisturbance() {
+	w.truth.disturbances++
+	w.truth.lastDisturbance = w.now
 }
 
-func (w *World) forget() {
-	w.truth.forgotten = w.truth.record != nil
-	w.noteTrouble()
-	w.watchWitnesses()
+func (w *World) noteRecordLost() {
+	w.truth.recordLost = w.truth.record != nil
+	w.noteDisturbance()
+	w.watchLostRecord()
 }
 
-func (w *World) watchWitnesses() {
+func (w *World) watchLostRecord() {
 	t := &w.truth
-	if !t.forgotten || t.amnesia {
+	if !t.recordLost || t.historyLost {
 		return
 	}
-	t.amnesia = !slices.ContainsFunc(w.agents, func(a *agent) bool {
+	t.historyLost = !slices.ContainsFunc(w.agents, func(a *agent) bool {
 		return !a.gone && !a.outgoing && !a.has(Frozen|AgentFrozen|NoConsul|Slow) && a.client.slowUntil <= w.now &&
 			t.remembers(a.loop.Run())
 	})
-	if t.amnesia {
-		w.note("no member in reach remembers the lost record")
+	if t.historyLost {
+		w.logDetail("no member in reach remembers the lost record")
 	}
 }
 

@@ -13,14 +13,14 @@ const (
 	collectiveTimeout = 8 * time.Second
 )
 
-// gang is the workers of one generation, and what really happened to them.
-type gang struct {
+// generation is one that formed, and what really happened to its workers.
+type generation struct {
 	run        string
-	generation *run.Generation
+	assignment *run.Generation
 	formed     time.Duration
-	crews      []*crew
+	pools      []*pool
 	// culprits had an error or a hang of their own. stalled is set when a collective timed out.
-	culprits []*crew
+	culprits []*pool
 	stalled  bool
 	// broken is set once it can no longer train, and ending once its script is through.
 	broken, ending bool
@@ -28,173 +28,177 @@ type gang struct {
 	over, planned bool
 }
 
-// crew is one member's workers in one generation. A nil crew has none. It is a model of worker.Pool.
-type crew struct {
+// pool is one member's workers in one generation. A nil pool has none. It is a model of worker.Pool.
+type pool struct {
 	process
-	agent    *agent
-	gang     *gang
-	nodeRank int
+	agent      *agent
+	generation *generation
+	nodeRank   int
 
 	exitCode  int
 	hung      bool
 	succeeded bool
-	told      bool
+	stopping  bool
 	killAt    time.Duration
 	stalling  bool
 }
 
-func (c *crew) running() bool { return c != nil && !c.gone }
+func (p *pool) running() bool { return p != nil && !p.gone }
 
 // update changes what the agent knows of its workers.
-func (c *crew) update(change func(*run.Workers)) {
-	change(&c.agent.workerState)
-	c.agent.after(c.w.between(0, 2*ms), c.agent.changed)
+func (p *pool) update(change func(*run.Workers)) {
+	change(&p.agent.workerState)
+	p.agent.after(p.w.between(0, 2*ms), p.agent.changed)
 }
 
 func (a *agent) Workers() run.Workers { return a.workerState }
 
-func (a *agent) StopWorkers(order run.Stop) { a.crew.stop(order) }
+func (a *agent) StopWorkers(order run.Stop) { a.pool.stop(order) }
 
-func (a *agent) StartWorkers(generation *run.Generation, nodeRank int) {
-	g := a.w.checkStart(a, generation)
+func (a *agent) StartWorkers(assignment *run.Generation, nodeRank int) {
+	g := a.w.checkStart(a, assignment)
 	if g == nil {
 		return
 	}
-	a.crew = &crew{process: process{w: a.w}, agent: a, gang: g, nodeRank: nodeRank}
-	g.crews = append(g.crews, a.crew)
+	a.pool = &pool{process: process{w: a.w}, agent: a, generation: g, nodeRank: nodeRank}
+	g.pools = append(g.pools, a.pool)
 	a.workerState = run.Workers{Running: true, Warming: a.workerState.Warming, Ports: a.workerState.Ports}
-	a.crew.watchStall()
+	a.pool.watchStall()
 }
 
-// training reports whether all of the gang is there and at work.
-func (g *gang) training() bool {
-	return g != nil && !g.broken && !g.ending && len(g.crews) == len(g.generation.Seats) &&
-		!slices.ContainsFunc(g.crews, func(c *crew) bool { return c.told || c.stalling })
+// training reports whether all of the generation is there and at work.
+func (g *generation) training() bool {
+	return g != nil && !g.broken && !g.ending && len(g.pools) == len(g.assignment.Seats) &&
+		!slices.ContainsFunc(g.pools, func(p *pool) bool { return p.stopping || p.stalling })
 }
 
-func (g *gang) succeeded() bool {
-	for i, seat := range g.generation.Seats {
-		if !seat.Auxiliary && !slices.ContainsFunc(g.crews, func(c *crew) bool { return c.nodeRank == i && c.succeeded }) {
+func (g *generation) succeeded() bool {
+	for i, seat := range g.assignment.Seats {
+		if !seat.Auxiliary && !slices.ContainsFunc(g.pools, func(p *pool) bool { return p.nodeRank == i && p.succeeded }) {
 			return false
 		}
 	}
 	return true
 }
 
-// finish ends the script in each crew that is not a server.
-func (g *gang) finish() {
+// finish ends the script in each pool that is not a server.
+func (g *generation) finish() {
 	g.ending = true
-	for _, c := range g.crews {
-		if !c.agent.self.Auxiliary {
-			c.after(c.w.between(10*ms, 2*time.Second), func() {
-				if c.succeeded = c.healthy(); c.succeeded {
-					c.end()
+	for _, p := range g.pools {
+		if !p.agent.self.Auxiliary {
+			p.after(p.w.between(10*ms, 2*time.Second), func() {
+				p.succeeded = p.healthy()
+				if p.succeeded {
+					p.end()
 				}
 			})
 		}
 	}
 }
 
-func (c *crew) failure() *run.Failure {
-	return &run.Failure{Rank: c.gang.generation.FirstRank(c.nodeRank), At: c.agent.Now()}
+func (p *pool) failure() *run.Failure {
+	return &run.Failure{Rank: p.generation.assignment.FirstRank(p.nodeRank), At: p.agent.Now()}
 }
 
 // crash is a worker's own error. Its peers may well be gone before it has finished dying.
-func (c *crew) crash(code int) {
-	c.gang.culprits, c.exitCode = append(c.gang.culprits, c), code
-	failure := c.failure()
+func (p *pool) crash(code int) {
+	p.generation.culprits, p.exitCode = append(p.generation.culprits, p), code
+	failure := p.failure()
 	failure.ExitCode, failure.Summary = code, "ValueError"
-	c.breakGang()
-	c.after(c.w.between(5*ms, 400*ms), func() { c.fail(failure) })
+	p.breakGeneration()
+	p.after(p.w.between(5*ms, 400*ms), func() { p.fail(failure) })
 }
 
-func (c *crew) losePeer() {
-	if c.healthy() {
-		failure := c.failure()
+func (p *pool) losePeer() {
+	if p.healthy() {
+		failure := p.failure()
 		failure.ExitCode, failure.Summary, failure.Symptom = 1, "Connection closed by peer", true
-		c.fail(failure)
+		p.fail(failure)
 	}
 }
 
-func (c *crew) fail(failure *run.Failure) {
-	c.update(func(w *run.Workers) { w.Failure = failure })
-	c.after(c.w.between(ms, 100*ms), c.end)
+func (p *pool) fail(failure *run.Failure) {
+	p.update(func(w *run.Workers) { w.Failure = failure })
+	p.after(p.w.between(ms, 100*ms), p.end)
 }
 
-func (c *crew) hang() {
-	c.gang.culprits, c.gang.broken, c.hung = append(c.gang.culprits, c), true, true
-	for _, peer := range c.gang.crews {
-		peer.after(c.w.between(hangTimeout, hangTimeout+time.Second), func() {
+func (p *pool) hang() {
+	p.generation.culprits, p.generation.broken, p.hung = append(p.generation.culprits, p), true, true
+	for _, peer := range p.generation.pools {
+		peer.after(p.w.between(hangTimeout, hangTimeout+time.Second), func() {
 			peer.update(func(w *run.Workers) { w.Quiet = true })
 		})
 	}
 }
 
-func (c *crew) breakGang() {
-	c.gang.broken = true
-	for _, peer := range c.gang.crews {
-		if peer != c && peer.running() && !c.w.PeersBlock {
-			peer.after(c.w.between(20*ms, 300*ms), peer.losePeer)
+func (p *pool) breakGeneration() {
+	p.generation.broken = true
+	for _, peer := range p.generation.pools {
+		if peer != p && peer.running() && !p.w.PeersBlock {
+			peer.after(p.w.between(20*ms, 300*ms), peer.losePeer)
 		}
 	}
 }
 
-// watchStall times the gang out if this crew stays out of its reach.
-func (c *crew) watchStall() {
-	if !c.running() {
+// watchStall times the generation out if this pool stays out of its reach.
+func (p *pool) watchStall() {
+	if !p.running() {
 		return
 	}
-	was := c.stalling
-	c.frozenIf(c.agent.has(Frozen))
-	if c.stalling = (c.frozen || c.agent.has(NoPeers)) && len(c.gang.generation.Seats) > 1; was || !c.stalling {
+	was := p.stalling
+	p.setFrozen(p.agent.has(Frozen))
+	p.stalling = (p.frozen || p.agent.has(NoPeers)) && len(p.generation.assignment.Seats) > 1
+	if was || !p.stalling {
 		return
 	}
-	c.w.after(collectiveTimeout, func() {
-		if c.stalling && c.running() {
-			c.gang.stalled, c.gang.broken = true, true
-			for _, peer := range c.gang.crews {
+	p.w.after(collectiveTimeout, func() {
+		if p.stalling && p.running() {
+			p.generation.stalled, p.generation.broken = true, true
+			for _, peer := range p.generation.pools {
 				peer.after(0, peer.losePeer)
 			}
 		}
 	})
 }
 
-func (c *crew) stop(order run.Stop) {
-	if !c.running() {
+func (p *pool) stop(order run.Stop) {
+	if !p.running() {
 		return
 	}
-	w := c.w
-	first := !c.told
+	w := p.w
+	first := !p.stopping
 	if first {
-		w.checkStop(c)
-		if order.Hung && c.exitCode == 0 && c.agent.workerState.Failure == nil {
-			failure := c.failure()
-			failure.Hung, failure.Symptom = true, !c.hung
-			c.update(func(w *run.Workers) { w.Failure = failure })
+		w.checkStop(p)
+		if order.Hung && p.exitCode == 0 && p.agent.workerState.Failure == nil {
+			failure := p.failure()
+			failure.Hung, failure.Symptom = true, !p.hung
+			p.update(func(w *run.Workers) { w.Failure = failure })
 		}
-		if c.told = true; !w.Stubborn && !c.hung && c.exitCode == 0 {
-			c.after(w.between(100*ms, 2*time.Second), c.end)
+		p.stopping = true
+		if !w.IgnoreStop && !p.hung && p.exitCode == 0 {
+			p.after(w.between(100*ms, 2*time.Second), p.end)
 		}
 	}
-	if killAt := w.now + order.Grace; first || killAt < c.killAt {
-		c.killAt = killAt
-		c.agent.after(order.Grace, func() { c.after(w.between(ms, 20*ms), c.end) })
+	if killAt := w.now + order.Grace; first || killAt < p.killAt {
+		p.killAt = killAt
+		p.agent.after(order.Grace, func() { p.after(w.between(ms, 20*ms), p.end) })
 	}
 }
 
-func (c *crew) end() {
-	c.w.note("%s's workers are gone", c.agent.self.ID)
-	c.vanish()
-	c.update(func(w *run.Workers) {
-		w.Running, w.Succeeded, w.Quiet = false, c.succeeded, false
+func (p *pool) end() {
+	p.w.logDetail("%s's workers are gone", p.agent.self.ID)
+	p.vanish()
+	p.update(func(w *run.Workers) {
+		w.Running, w.Succeeded, w.Quiet = false, p.succeeded, false
 		w.Ports.Lead++
 	})
 }
 
-func (c *crew) vanish() {
-	if c.running() {
-		if c.gone = true; !c.succeeded {
-			c.breakGang()
+func (p *pool) vanish() {
+	if p.running() {
+		p.gone = true
+		if !p.succeeded {
+			p.breakGeneration()
 		}
 	}
 }

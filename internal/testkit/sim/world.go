@@ -9,18 +9,18 @@ import (
 	"nomad-driver-elastic/internal/core/run"
 )
 
-// Options are the traits of a world that hold throughout.
+// Options hold for the whole life of a world.
 type Options struct {
-	// Dice draws delays and clock offsets. Without it, everything takes its shortest time.
-	Dice *rand.Rand
+	// Random draws delays and clock offsets. Without it, everything takes its shortest time.
+	Random *rand.Rand
 	// Story receives what an operator could see, and Detail what goes on behind it. Either may be nil.
 	Story, Detail func(at time.Duration, line string)
 	// Firewall keeps every beacon from being heard.
 	Firewall Firewall
 	// PeersBlock leaves workers stuck in a collective when a peer vanishes. Otherwise they exit 1.
 	PeersBlock bool
-	// Stubborn workers ignore the stop signal.
-	Stubborn bool
+	// IgnoreStop makes workers ignore the stop signal.
+	IgnoreStop bool
 	// WarmUp is how long an agent takes to have interpreters ready.
 	WarmUp time.Duration
 	// Encode passes run records through JSON, as the real store does. It is slow.
@@ -46,7 +46,7 @@ type World struct {
 
 // NewWorld returns a cluster with no job yet.
 func NewWorld(options Options) *World {
-	w := &World{Options: options, clock: clock{dice: options.Dice}, truth: newTruth()}
+	w := &World{Options: options, clock: clock{random: options.Random}, truth: newTruth()}
 	w.stored()
 	return w
 }
@@ -61,7 +61,7 @@ func (w *World) Record() *run.Run { return w.store.Read(false).Run }
 func (w *World) Wait(d time.Duration) {
 	const maxEvents = 200_000
 	for deadline := w.now + d; w.err == nil && w.tick(deadline); {
-		w.watchWitnesses()
+		w.watchLostRecord()
 		w.checkStaleWorkers()
 		if w.scheduled > maxEvents {
 			w.fail("the members never come to rest")
@@ -88,13 +88,13 @@ func (w *World) fail(format string, args ...any) {
 	}
 }
 
-func (w *World) tell(format string, args ...any) {
+func (w *World) logStory(format string, args ...any) {
 	if w.Story != nil {
 		w.Story(w.now, fmt.Sprintf(format, args...))
 	}
 }
 
-func (w *World) note(format string, args ...any) {
+func (w *World) logDetail(format string, args ...any) {
 	if w.Detail != nil {
 		w.Detail(w.now, fmt.Sprintf(format, args...))
 	}
@@ -103,14 +103,14 @@ func (w *World) note(format string, args ...any) {
 // conditionsChanged lets everyone find out, in their own time, about a fault or its end.
 func (w *World) conditionsChanged() {
 	w.agents = slices.DeleteFunc(w.agents, func(a *agent) bool { return a.gone && w.store.Session(a.self.ID) == 0 })
-	w.noteTrouble()
+	w.noteDisturbance()
 	w.noteReachability()
 	for _, a := range w.agents {
 		a.watchSession()
 		if !a.gone {
 			a.watchConnection()
-			a.rehear()
-			a.crew.watchStall()
+			a.updateLinks()
+			a.pool.watchStall()
 		}
 	}
 }
