@@ -90,11 +90,12 @@ func examineNomad(ctx context.Context, cluster *remote.Cluster) []Finding {
 }
 
 func examineNamespace(ctx context.Context, cluster *remote.Cluster) []Finding {
-	if _, _, err := cluster.Nomad.Namespaces().Info(cluster.Namespace, remote.Query(ctx, cluster.Namespace)); remote.NotFound(err) {
+	_, _, err := cluster.Nomad.Namespaces().Info(cluster.Namespace, remote.Query(ctx, cluster.Namespace))
+	if client.KindOf(err) == client.NoNamespace {
 		return []Finding{{Failure, fmt.Sprintf("Nomad has no namespace %q", cluster.Namespace), "check NOMAD_NAMESPACE, or run `nomad namespace apply`"}}
 	}
 	// Nomad checks the token before it looks for the job, and a request without a count scales nothing.
-	_, _, err := cluster.Nomad.Jobs().Scale(".elastic-doctor", "none", nil, "", false, nil, remote.Write(ctx, cluster.Namespace))
+	_, _, err = cluster.Nomad.Jobs().Scale(".elastic-doctor", "none", nil, "", false, nil, remote.Write(ctx, cluster.Namespace))
 	if client.Refused(err) {
 		rule := fmt.Sprintf(`namespace %q { policy = "write" }`, cluster.Namespace)
 		return []Finding{failed(Warning, " for a change, so scale and run will not work", remote.NomadRuleError(err, rule))}

@@ -11,6 +11,7 @@ import (
 	nomad "github.com/hashicorp/nomad/api"
 
 	"nomad-driver-elastic/internal/cli/remote"
+	"nomad-driver-elastic/internal/cluster/client"
 )
 
 // readTime lets a chunk cross a slow link.
@@ -33,7 +34,7 @@ func (f allocFolder) list(ctx context.Context) ([]file, error) {
 	defer cancel()
 	var entries []*nomad.AllocFileInfo
 	_, err := f.client.Raw().Query("/v1/client/fs/ls/"+f.alloc, &entries, f.query(ctx, ""))
-	if err != nil && strings.Contains(err.Error(), "no such file or directory") {
+	if client.KindOf(err) == client.NoFile {
 		return nil, nil // no worker has started
 	}
 	var files []file

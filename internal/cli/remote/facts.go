@@ -11,6 +11,7 @@ import (
 	nomad "github.com/hashicorp/nomad/api"
 	"golang.org/x/sync/errgroup"
 
+	"nomad-driver-elastic/internal/cluster/client"
 	"nomad-driver-elastic/internal/cluster/nomadjob"
 	"nomad-driver-elastic/internal/cluster/queue"
 	"nomad-driver-elastic/internal/cluster/store"
@@ -106,7 +107,7 @@ func (c *Cluster) askNomad(ctx context.Context, facts *Facts) (err error) {
 	}
 	if !Dead(facts.Job) {
 		view, err := nomadjob.Read(ctx, c.Nomad, facts.ID.Namespace, facts.ID.Job)
-		if NotFound(err) {
+		if client.KindOf(err) == client.JobGone {
 			facts.Job = nil
 			return nil
 		}

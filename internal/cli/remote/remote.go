@@ -5,8 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/http"
-	"net/url"
 	"strings"
 	"time"
 
@@ -65,7 +63,7 @@ func (c *Cluster) Job(ctx context.Context, id store.JobID) (*nomad.Job, error) {
 	ctx, cancel := context.WithTimeout(ctx, RequestTime)
 	defer cancel()
 	job, _, err := c.Nomad.Jobs().Info(id.Job, Query(ctx, id.Namespace))
-	if NotFound(err) {
+	if client.KindOf(err) == client.JobGone {
 		return nil, nil
 	}
 	return job, NomadError(err, id.Namespace, "read-job")
@@ -106,63 +104,10 @@ func Live(alloc *nomad.AllocationListStub) bool {
 	return alloc.ClientStatus == nomad.AllocClientStatusPending || alloc.ClientStatus == nomad.AllocClientStatusRunning
 }
 
-// NotFound reports whether Nomad answered that there is no such thing.
-func NotFound(err error) bool {
-	var response nomad.UnexpectedResponseError
-	return errors.As(err, &response) && response.StatusCode() == http.StatusNotFound
-}
-
 // ErrNoJob is wrapped by the errors for a job that does not exist or is not elastic.
 var ErrNoJob = errors.New("no elastic job")
 
 // NoJob is the error for a job that neither Nomad nor Consul has.
 func NoJob(id store.JobID) error {
 	return fmt.Errorf("%w %q in namespace %q; `elastic status` lists the jobs", ErrNoJob, id.Job, id.Namespace)
-}
-
-// Problem is a failed request to Nomad or Consul.
-type Problem struct {
-	What, Fix string
-	cause     error
-}
-
-func (p *Problem) Error() string { return p.What + "; " + p.Fix }
-func (p *Problem) Unwrap() error { return p.cause }
-
-// NomadError explains an error from a request that needs a capability in a namespace.
-func NomadError(err error, namespace, capability string) error {
-	return NomadRuleError(err, fmt.Sprintf("namespace %q { capabilities = [%q] }", namespace, capability))
-}
-
-// NomadRuleError explains an error from a request that needs an ACL rule.
-func NomadRuleError(err error, rule string) error {
-	return explain(err, "Nomad", "NOMAD_ADDR", "NOMAD_TOKEN", rule)
-}
-
-// ConsulError explains an error from a request that needs "read" or "write" access to the keys.
-func (c *Cluster) ConsulError(err error, access string) error {
-	return explain(err, "Consul", "CONSUL_HTTP_ADDR", "CONSUL_HTTP_TOKEN", fmt.Sprintf("key_prefix %q { policy = %q }", c.Prefix+"/", access))
-}
-
-func explain(err error, program, addressVariable, tokenVariable, rule string) error {
-	var request *url.Error
-	switch {
-	case err == nil, errors.Is(err, context.Canceled):
-		return err
-	case client.Refused(err):
-		return &Problem{program + " refused the token", fmt.Sprintf("set %s to one with the policy %s", tokenVariable, rule), err}
-	case errors.As(err, &request):
-		address := request.URL
-		if parsed, err := url.Parse(address); err == nil {
-			address = parsed.Scheme + "://" + parsed.Host
-		}
-		fix := "check that it runs, and " + addressVariable
-		if reason := request.Err.Error(); strings.Contains(reason, "tls:") || strings.Contains(reason, "x509:") {
-			fix = fmt.Sprintf("check %[1]s_CACERT, %[1]s_CLIENT_CERT and %[1]s_CLIENT_KEY", strings.ToUpper(program))
-		}
-		return &Problem{fmt.Sprintf("%s at %s cannot be reached: %v", program, address, request.Err), fix, err}
-	case strings.Contains(err.Error(), "HTTP request to an HTTPS server"):
-		return &Problem{program + " expects TLS", "begin " + addressVariable + " with https://", err}
-	}
-	return fmt.Errorf("%s: %w", program, err)
 }

@@ -9,7 +9,6 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
-	"net/http"
 	"strings"
 	"time"
 
@@ -18,6 +17,7 @@ import (
 	nomad "github.com/hashicorp/nomad/api"
 
 	"nomad-driver-elastic/internal/base/wake"
+	"nomad-driver-elastic/internal/cluster/client"
 	"nomad-driver-elastic/internal/cluster/store"
 	"nomad-driver-elastic/internal/core/run"
 )
@@ -132,8 +132,7 @@ func (j Janitor) tend(ctx context.Context, id store.JobID, before sighting, now 
 
 func (j Janitor) nomadIsDone(ctx context.Context, id store.JobID, record *run.Run) (bool, error) {
 	job, _, err := j.Nomad.Jobs().Info(id.Job, (&nomad.QueryOptions{Namespace: id.Namespace}).WithContext(ctx))
-	// Any other 404 may come from a proxy, or a wrong address.
-	if response := (nomad.UnexpectedResponseError{}); errors.As(err, &response) && response.StatusCode() == http.StatusNotFound && strings.Contains(response.Body(), "job not found") {
+	if client.KindOf(err) == client.JobGone {
 		return true, nil
 	}
 	if err != nil {

@@ -30,7 +30,7 @@ type Identity struct {
 // Identify reads the job as an allocation has it.
 func Identify(ctx context.Context, api *nomad.Client, namespace, allocID string) (Identity, error) {
 	alloc, _, err := api.Allocations().Info(allocID, options(ctx, namespace))
-	if err != nil && strings.Contains(err.Error(), "Unknown allocation") {
+	if client.KindOf(err) == client.UnknownAllocation {
 		// That is how Nomad answers a token that may not read the allocation.
 		err = fmt.Errorf("%w: %w", client.ErrRefused, err)
 	}

@@ -2,30 +2,22 @@ package queue
 
 import (
 	"context"
-	"errors"
 	"maps"
-	"net/http"
 	"slices"
 	"strings"
 
 	nomad "github.com/hashicorp/nomad/api"
 
+	"nomad-driver-elastic/internal/cluster/client"
 	"nomad-driver-elastic/internal/cluster/nomadjob"
 	"nomad-driver-elastic/internal/cluster/store"
 	"nomad-driver-elastic/internal/core/run"
 )
 
-func statusOf(err error) int {
-	if response, ok := errors.AsType[nomad.UnexpectedResponseError](err); ok {
-		return response.StatusCode()
-	}
-	return 0
-}
-
 // lookUp returns nil if Nomad has no such job.
 func (a *Arbiter) lookUp(ctx context.Context, id store.JobID) (*contender, error) {
 	job, _, err := a.Nomad.Jobs().Info(id.Job, (&nomad.QueryOptions{Namespace: id.Namespace}).WithContext(ctx))
-	if statusOf(err) == http.StatusNotFound {
+	if client.KindOf(err) == client.JobGone {
 		return nil, nil
 	}
 	if err != nil {
@@ -111,7 +103,7 @@ func (a *Arbiter) contenders(ctx context.Context, lacking map[store.JobID][]stri
 	var all []contender
 	for id := range stuck {
 		c, err := a.lookUp(ctx, id)
-		if err != nil && statusOf(err) != http.StatusForbidden {
+		if err != nil && !client.Refused(err) {
 			return nil, err
 		}
 		if c == nil {

@@ -4,12 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/http"
 	"slices"
-	"strings"
 	"time"
 
 	nomad "github.com/hashicorp/nomad/api"
+
+	"nomad-driver-elastic/internal/cluster/client"
 )
 
 // pinTag names a version of each job that is at 0. Nomad takes such a batch job for finished,
@@ -105,12 +105,11 @@ func (a *Arbiter) scale(ctx context.Context, job *contender, group Group, why st
 // refusalOf returns Nomad's reason if it turned a scaling down. After any other error the
 // scaling may have happened.
 func refusalOf(err error, job contender) string {
-	response, _ := errors.AsType[nomad.UnexpectedResponseError](err)
-	switch response.StatusCode() {
-	case http.StatusForbidden:
+	switch client.KindOf(err) {
+	case client.Denied:
 		return fmt.Sprintf(`the driver's Nomad token needs the policy: namespace %q { capabilities = ["scale-job"] }`, job.Namespace)
-	case http.StatusBadRequest:
-		return strings.TrimSpace(response.Body())
+	case client.Invalid:
+		return client.Reason(err)
 	}
 	return ""
 }

@@ -4,12 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/http"
 	"strconv"
 	"time"
 
 	consul "github.com/hashicorp/consul/api"
 
+	"nomad-driver-elastic/internal/cluster/client"
 	"nomad-driver-elastic/internal/core/run"
 )
 
@@ -83,6 +83,5 @@ func (j *Job) Withdraw(ctx context.Context, member string, keepRecord bool) erro
 // unregistered asks, because Consul's releases differ in how they refuse to remove an unknown service.
 func (j *Job) unregistered(ctx context.Context, member string) bool {
 	_, _, err := j.client.Agent().Service(j.serviceID(member), query(ctx))
-	var status consul.StatusError
-	return errors.As(err, &status) && status.Code == http.StatusNotFound
+	return client.KindOf(err) == client.NoService
 }

@@ -1,11 +1,9 @@
-// Package client makes Consul and Nomad clients from the plugin's settings.
+// Package client makes Consul and Nomad clients from the plugin's settings, and says what their errors mean.
 package client
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
-	"net/http"
 	"os"
 	"strings"
 
@@ -86,23 +84,4 @@ func (s Settings) token(block string) (string, error) {
 		return "", fmt.Errorf("%s.token_file = %q: %w", block, s.TokenFile, err)
 	}
 	return strings.TrimSpace(string(content)), nil
-}
-
-// ErrRefused marks a refusal that came in the guise of another error.
-var ErrRefused = errors.New("permission denied")
-
-// Refused reports whether Consul or Nomad turned a request down for its token.
-func Refused(err error) bool {
-	if err == nil {
-		return false
-	}
-	var fromConsul consul.StatusError
-	var fromNomad nomad.UnexpectedResponseError
-	if errors.Is(err, ErrRefused) || (errors.As(err, &fromConsul) && fromConsul.Code == http.StatusForbidden) ||
-		(errors.As(err, &fromNomad) && fromNomad.StatusCode() == http.StatusForbidden) {
-		return true
-	}
-	// Transactions, and errors that were relayed from a server, carry no status code.
-	text := err.Error()
-	return strings.Contains(text, "Permission denied") || strings.Contains(text, "ACL not found")
 }
