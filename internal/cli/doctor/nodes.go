@@ -78,10 +78,10 @@ func examineNode(node *nomad.Node, prefix string) (findings []Finding, takesWork
 	if !takesWork {
 		findings = append(findings, Finding{Warning, "the node is draining or ineligible", "`nomad node eligibility -enable NODE` once it should take work"})
 	}
-	return slices.Concat(findings, examineDriver(node, driver, prefix), examineDevices(node)), takesWork
+	return slices.Concat(findings, examineDriver(node, prefix), examineDevices(node)), takesWork
 }
 
-func examineDriver(node *nomad.Node, driver *nomad.DriverInfo, prefix string) (findings []Finding) {
+func examineDriver(node *nomad.Node, prefix string) (findings []Finding) {
 	if theirs := node.Attributes[attributePrefix+"version"]; theirs != version.Version {
 		findings = append(findings, Finding{Warning, fmt.Sprintf("the driver is release %s, and this command is %s", theirs, version.Version),
 			"install one release everywhere; running jobs outlast the restart of a client"})
@@ -92,10 +92,28 @@ func examineDriver(node *nomad.Node, driver *nomad.DriverInfo, prefix string) (f
 		findings = append(findings, Finding{Failure, fmt.Sprintf("the driver's prefix is %q, and this command's is %q", theirs, prefix),
 			"give every driver one prefix, and set ELASTIC_PREFIX to it"})
 	}
-	if _, missing, found := strings.Cut(driver.HealthDescription, "not enforced: "); found {
-		findings = append(findings, Finding{Warning, "not enforced: " + missing, "run the Nomad client as root, with cgroups mounted"})
+	if missing := notEnforced(node); len(missing) > 0 {
+		findings = append(findings, Finding{Warning, "not enforced: " + strings.Join(missing, ", "),
+			"run the Nomad client as root, with cgroups mounted"})
 	}
 	return findings
+}
+
+// features describes the driver's enforces.* attributes.
+var features = map[string]string{
+	"user": "the task's user", "memory": "memory limits", "cpu": "CPU shares", "cores": "reserved cores",
+	"devices": "device isolation", "mounts": "volumes and hidden directories",
+}
+
+// notEnforced gives a feature of a later release by its attribute's name.
+func notEnforced(node *nomad.Node) (missing []string) {
+	for _, attribute := range slices.Sorted(maps.Keys(node.Attributes)) {
+		feature, found := strings.CutPrefix(attribute, attributePrefix+"enforces.")
+		if found && node.Attributes[attribute] == "false" {
+			missing = append(missing, cmp.Or(features[feature], feature))
+		}
+	}
+	return missing
 }
 
 func examineDevices(node *nomad.Node) (findings []Finding) {

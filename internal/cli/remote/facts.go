@@ -28,8 +28,9 @@ type Facts struct {
 	// Job is nil if Nomad does not have the job, or if NomadErr is set.
 	Job    *nomad.Job
 	Allocs []*nomad.AllocationListStub
-	// Blocked says which allocations Nomad cannot place. Scheduling is true until it has tried.
+	// Blocked, BlockedBy and Scheduling are as in run.Job.
 	Blocked    string
+	BlockedBy  run.Obstacle
 	Scheduling bool
 	NomadErr   error
 	// Yield is the job's turn at making room for another. Its State is empty if it has had none.
@@ -114,7 +115,7 @@ func (c *Cluster) askNomad(ctx context.Context, facts *Facts) (err error) {
 		if err != nil {
 			return NomadError(err, facts.ID.Namespace, "read-job")
 		}
-		facts.Blocked, facts.Scheduling = view.Blocked, view.Scheduling
+		facts.Blocked, facts.BlockedBy, facts.Scheduling = view.Blocked, view.BlockedBy, view.Scheduling
 	}
 	facts.Allocs, err = c.Allocations(ctx, facts.ID)
 	return err

@@ -179,6 +179,6 @@ func (p Plan) Reached(facts *remote.Facts, status report.Job) bool {
 	unsettled := slices.ContainsFunc(status.Members, func(member report.Member) bool {
 		return member.NodeRank != nil && (member.State != report.MemberTraining || !kept[member.Alloc])
 	})
-	placed := staying == p.Total || (staying < p.Total && facts.Blocked != "")
+	placed := staying == p.Total || (staying < p.Total && facts.BlockedBy != "")
 	return role.NP == p.NP.String() && placed && !unsettled && role.Members > 0 && role.Members == p.NP.Fit(staying, role.Step)
 }

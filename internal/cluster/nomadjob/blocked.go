@@ -2,22 +2,44 @@ package nomadjob
 
 import (
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
 	nomad "github.com/hashicorp/nomad/api"
+
+	"nomad-driver-elastic/internal/core/run"
 )
 
-// drained says which allocations will not come back, as Nomad replaces none of a batch job that
+// Nomad gives the reasons for its placements only as text, and only this file reads it.
+
+// AboutDevices reports whether an exhausted dimension or a constraint of an evaluation concerns devices.
+func AboutDevices(metric string) bool { return strings.Contains(metric, "devices") }
+
+func migrated(alloc *nomad.AllocationListStub) bool {
+	return alloc.DesiredDescription == "alloc is being migrated"
+}
+
+// unplaced says why some of the job's allocations are not coming, as a code and as a sentence.
+func unplaced(job *nomad.Job, evals []*nomad.Evaluation, allocs []*nomad.AllocationListStub) (run.Obstacle, string) {
+	if obstacle, sentence := blocked(job, evals); obstacle != "" {
+		return obstacle, sentence
+	}
+	if count := drained(job, allocs); count > 0 {
+		return run.Drained, fmt.Sprintf("a drain stopped %d of this batch job's allocations, "+
+			"which Nomad does not replace until the job is scaled", count)
+	}
+	return "", ""
+}
+
+// drained counts the allocations that will not come back, as Nomad replaces none of a batch job that
 // a drain stopped.
-func drained(job *nomad.Job, allocs []*nomad.AllocationListStub) string {
+func drained(job *nomad.Job, allocs []*nomad.AllocationListStub) int {
 	if ref(job).Service {
-		return ""
+		return 0
 	}
 	names := map[string]bool{}
 	for _, alloc := range allocs {
-		if alloc.JobVersion == value(job.Version) && alloc.DesiredDescription == "alloc is being migrated" {
+		if alloc.JobVersion == value(job.Version) && migrated(alloc) {
 			names[alloc.Name] = true
 		}
 	}
@@ -26,14 +48,11 @@ func drained(job *nomad.Job, allocs []*nomad.AllocationListStub) string {
 			delete(names, alloc.Name)
 		}
 	}
-	if len(names) == 0 {
-		return ""
-	}
-	return fmt.Sprintf("a drain stopped %d of this batch job's allocations, which Nomad does not replace until the job is scaled", len(names))
+	return len(names)
 }
 
 // blocked says which allocations Nomad cannot place, and why.
-func blocked(job *nomad.Job, evals []*nomad.Evaluation) string {
+func blocked(job *nomad.Job, evals []*nomad.Evaluation) (run.Obstacle, string) {
 	var latest *nomad.Evaluation
 	isBlocked := false
 	for _, eval := range evals {
@@ -43,50 +62,51 @@ func blocked(job *nomad.Job, evals []*nomad.Evaluation) string {
 		}
 	}
 	if !isBlocked || latest == nil {
-		return ""
+		return "", ""
 	}
-	total := 0
+	total, obstacle := 0, run.NoNode
 	var reasons []string
 	for _, group := range job.TaskGroups {
 		if metric := latest.FailedTGAllocs[value(group.Name)]; metric != nil {
 			total += metric.CoalescedFailures + 1
-			reasons = append(reasons, obstacles(group, metric)...)
+			reasons = append(reasons, describeMetric(group, metric)...)
+			if len(metric.DimensionExhausted) > 0 {
+				obstacle = run.NoRoom
+			}
 		}
 	}
 	slices.Sort(reasons)
 	why := strings.Join(slices.Compact(reasons), ", ")
 	switch total {
 	case 0:
-		return ""
+		return "", ""
 	case 1:
-		return "1 allocation is blocked: " + why
+		return obstacle, "1 allocation is blocked: " + why
 	}
-	return fmt.Sprintf("%d allocations are blocked: %s", total, why)
+	return obstacle, fmt.Sprintf("%d allocations are blocked: %s", total, why)
 }
 
-func obstacles(group *nomad.TaskGroup, metric *nomad.AllocationMetric) []string {
-	var devices []string
+func describeMetric(group *nomad.TaskGroup, metric *nomad.AllocationMetric) []string {
+	var names []string
 	for _, task := range group.Tasks {
 		for _, device := range value(task.Resources).Devices {
-			devices = append(devices, device.Name)
+			names = append(names, device.Name)
 		}
 	}
-	name := func(obstacle string) string {
-		if strings.Contains(obstacle, "devices") && len(devices) > 0 {
-			return strings.Join(devices, " or ")
-		}
-		return obstacle
-	}
+	devices := strings.Join(names, " or ")
 	var reasons []string
-	for dimension := range maps.Keys(metric.DimensionExhausted) {
-		reasons = append(reasons, "out of "+name(dimension))
+	for dimension := range metric.DimensionExhausted {
+		if AboutDevices(dimension) && devices != "" {
+			dimension = devices
+		}
+		reasons = append(reasons, "out of "+dimension)
 	}
 	if len(reasons) > 0 {
 		return reasons
 	}
-	for constraint := range maps.Keys(metric.ConstraintFiltered) {
-		if device := name(constraint); device != constraint {
-			reasons = append(reasons, "no node has enough "+device)
+	for constraint := range metric.ConstraintFiltered {
+		if AboutDevices(constraint) && devices != "" {
+			reasons = append(reasons, "no node has enough "+devices)
 		} else {
 			reasons = append(reasons, "nodes ruled out by "+constraint)
 		}

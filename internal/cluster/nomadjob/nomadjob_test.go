@@ -2,6 +2,7 @@ package nomadjob
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
@@ -50,17 +51,49 @@ func TestConflict(t *testing.T) {
 func TestBlocked(t *testing.T) {
 	job := &nomad.Job{TaskGroups: []*nomad.TaskGroup{group("a", nil)}}
 	job.TaskGroups[0].Tasks[0].Resources = &nomad.Resources{Devices: []*nomad.RequestedDevice{{Name: "nvidia/gpu"}}}
-	for want, metric := range map[string]*nomad.AllocationMetric{
-		"1 allocation is blocked: out of nvidia/gpu":             {DimensionExhausted: map[string]int{"devices: no devices match request": 1}},
-		"3 allocations are blocked: out of memory":               {DimensionExhausted: map[string]int{"memory": 2}, CoalescedFailures: 2},
-		"1 allocation is blocked: no node has enough nvidia/gpu": {ConstraintFiltered: map[string]int{"missing devices": 1}},
+	for _, c := range []struct {
+		metric   nomad.AllocationMetric
+		obstacle run.Obstacle
+		sentence string
+	}{
+		{
+			nomad.AllocationMetric{DimensionExhausted: map[string]int{"devices: no devices match request": 1}},
+			run.NoRoom, "1 allocation is blocked: out of nvidia/gpu",
+		},
+		{
+			nomad.AllocationMetric{DimensionExhausted: map[string]int{"memory": 2}, CoalescedFailures: 2},
+			run.NoRoom, "3 allocations are blocked: out of memory",
+		},
+		{
+			nomad.AllocationMetric{ConstraintFiltered: map[string]int{"missing devices": 1}},
+			run.NoNode, "1 allocation is blocked: no node has enough nvidia/gpu",
+		},
+		{nomad.AllocationMetric{}, run.NoNode, "1 allocation is blocked: no node is eligible"},
 	} {
-		failed := &nomad.Evaluation{Status: nomad.EvalStatusComplete, FailedTGAllocs: map[string]*nomad.AllocationMetric{"a": metric}}
-		if got := blocked(job, []*nomad.Evaluation{failed, {Status: nomad.EvalStatusBlocked}}); got != want {
-			t.Errorf("got %q, want %q", got, want)
+		failed := &nomad.Evaluation{
+			Status: nomad.EvalStatusComplete, FailedTGAllocs: map[string]*nomad.AllocationMetric{"a": &c.metric},
 		}
-		if got := blocked(job, []*nomad.Evaluation{failed}); got != "" {
-			t.Errorf("with nothing blocked any more, got %q", got)
+		obstacle, sentence := unplaced(job, []*nomad.Evaluation{failed, {Status: nomad.EvalStatusBlocked}}, nil)
+		if obstacle != c.obstacle || sentence != c.sentence {
+			t.Errorf("got %q and %q, want %q and %q", obstacle, sentence, c.obstacle, c.sentence)
 		}
+		if obstacle, sentence := unplaced(job, []*nomad.Evaluation{failed}, nil); obstacle != "" || sentence != "" {
+			t.Errorf("with nothing blocked any more, got %q and %q", obstacle, sentence)
+		}
+	}
+}
+
+func TestDrained(t *testing.T) {
+	job := &nomad.Job{Type: new(nomad.JobTypeBatch)}
+	stopped := &nomad.AllocationListStub{Name: "train.a[0]", DesiredDescription: "alloc is being migrated"}
+	obstacle, sentence := unplaced(job, nil, []*nomad.AllocationListStub{stopped})
+	if obstacle != run.Drained || !strings.HasPrefix(sentence, "a drain stopped 1 of") {
+		t.Errorf("got %q and %q", obstacle, sentence)
+	}
+	replacement := &nomad.AllocationListStub{
+		Name: stopped.Name, ClientStatus: nomad.AllocClientStatusPending, DesiredStatus: nomad.AllocDesiredStatusRun,
+	}
+	if obstacle, _ := unplaced(job, nil, []*nomad.AllocationListStub{stopped, replacement}); obstacle != "" {
+		t.Errorf("with a replacement, got %q", obstacle)
 	}
 }

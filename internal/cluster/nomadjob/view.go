@@ -1,7 +1,6 @@
 package nomadjob
 
 import (
-	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -61,7 +60,8 @@ func read(ctx context.Context, client *nomad.Client, namespace, jobID string) (*
 	if err != nil {
 		return nil, indexes{}, explain(err, namespace)
 	}
-	view := &run.Job{Ref: ref(job), Slots: Slots(job), Blocked: cmp.Or(blocked(job, evals), drained(job, allocs))}
+	view := &run.Job{Ref: ref(job), Slots: Slots(job)}
+	view.BlockedBy, view.Blocked = unplaced(job, evals, allocs)
 	view.Scheduling = slices.ContainsFunc(evals, func(eval *nomad.Evaluation) bool {
 		return eval.Status == nomad.EvalStatusPending && (eval.TriggeredBy == "job-register" || eval.TriggeredBy == "job-scaling")
 	})

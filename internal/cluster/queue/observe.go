@@ -4,7 +4,6 @@ import (
 	"context"
 	"maps"
 	"slices"
-	"strings"
 
 	nomad "github.com/hashicorp/nomad/api"
 
@@ -85,6 +84,10 @@ func (a *Arbiter) shortages(ctx context.Context) (map[store.JobID][]string, erro
 	return lacking, err
 }
 
+func onlyDevices(lacking []string) bool {
+	return !slices.ContainsFunc(lacking, func(what string) bool { return !nomadjob.AboutDevices(what) })
+}
+
 // contenders returns the elastic jobs that are stuck, and those that any record names.
 func (a *Arbiter) contenders(ctx context.Context, lacking map[store.JobID][]string, records map[store.JobID]Record) ([]contender, error) {
 	stuck := map[store.JobID]bool{}
@@ -110,7 +113,7 @@ func (a *Arbiter) contenders(ctx context.Context, lacking map[store.JobID][]stri
 			continue
 		}
 		c.stuck = stuck[id]
-		c.needsDevices = c.stuck && !slices.ContainsFunc(lacking[id], func(what string) bool { return !strings.Contains(what, "devices") })
+		c.needsDevices = c.stuck && onlyDevices(lacking[id])
 		if record, found := records[id]; found && record.Registration == c.Registration {
 			c.record = &record
 		}

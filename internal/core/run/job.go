@@ -8,9 +8,23 @@ type Job struct {
 	Allocs []Alloc
 	// Scheduling is true while Nomad has yet to look at the job's latest change.
 	Scheduling bool
-	// Blocked says which allocations Nomad cannot place, and why.
-	Blocked string
+	// Blocked tells the user which allocations Nomad cannot place, and why. Logic reads BlockedBy.
+	Blocked   string
+	BlockedBy Obstacle
 }
+
+// Obstacle is the reason code for allocations that Nomad does not place. It is empty if there are none.
+type Obstacle string
+
+// The obstacles.
+const (
+	// NoRoom means that suitable nodes exist, but are full.
+	NoRoom Obstacle = "no_room"
+	// NoNode means that no node could take the allocations even when empty.
+	NoNode Obstacle = "no_node"
+	// Drained means that a drain stopped allocations of a batch job, which Nomad does not replace.
+	Drained Obstacle = "drained"
+)
 
 // Slot is one elastic task of the job.
 type Slot struct {
