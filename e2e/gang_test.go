@@ -117,6 +117,11 @@ func TestGangYoungerYieldsAndBothFinish(t *testing.T) {
 	})
 	must(t, syscall.Kill(c.Clients[0].PluginPid(), syscall.SIGKILL))
 
+	// Nor does a command that takes only ended jobs, although Nomad calls this one dead.
+	c.elastic("run", "--detach", "--name", younger.ID, "--gpus-per-node", "0", "--no-python", "true").
+		refuses("has only yielded")
+	c.elastic("clean", younger.ID).refuses("has only yielded")
+
 	older.trainToTheEnd()
 	younger.trainToTheEnd()
 	younger.waitYield("", 0, 3)

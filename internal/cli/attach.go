@@ -13,6 +13,7 @@ import (
 	"nomad-driver-elastic/internal/cli/logs"
 	"nomad-driver-elastic/internal/cli/remote"
 	"nomad-driver-elastic/internal/cli/report"
+	"nomad-driver-elastic/internal/cluster/nomadjob"
 	"nomad-driver-elastic/internal/cluster/store"
 )
 
@@ -83,7 +84,7 @@ func (a *attachment) follow(ctx, interrupted context.Context, release func()) er
 
 // finished reports whether the job is over and its output complete.
 func (a *attachment) finished(facts *remote.Facts, status *report.Job) bool {
-	idle := facts.NomadErr == nil && !slices.ContainsFunc(facts.Allocs, remote.Live)
+	idle := facts.NomadErr == nil && !slices.ContainsFunc(facts.Allocs, nomadjob.Live)
 	if failure := report.StartFailure(facts); failure != "" && idle && status.Generation == 0 && !a.stopped {
 		// Nomad would only try the same again.
 		status.State, status.Reason, status.ExitCode = report.Failed, failure, 1

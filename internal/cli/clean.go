@@ -8,8 +8,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"nomad-driver-elastic/internal/cli/remote"
-	"nomad-driver-elastic/internal/cluster/queue"
+	"nomad-driver-elastic/internal/cluster/nomadjob"
 	"nomad-driver-elastic/internal/cluster/store"
+	"nomad-driver-elastic/internal/core/run"
 )
 
 // cleanAttempts is how often clean reads again when the run record changes under it.
@@ -52,9 +53,8 @@ func (c *cleanCommand) run(ctx context.Context, out *console) error {
 		if err != nil {
 			return err
 		}
-		alive := store.Alive(facts.Keys)
 		if !c.force {
-			if err := c.checkEnded(ctx, alive); err != nil {
+			if err := c.checkEnded(ctx, facts.Keys); err != nil {
 				return err
 			}
 		}
@@ -64,7 +64,7 @@ func (c *cleanCommand) run(ctx context.Context, out *console) error {
 		}
 		if deleted {
 			out.say("Deleted the keys under %s", c.id.Dir(c.cluster.Prefix))
-			if alive {
+			if store.Alive(facts.Keys) {
 				out.say("The job's live members will put theirs back.")
 			}
 			return nil
@@ -73,8 +73,8 @@ func (c *cleanCommand) run(ctx context.Context, out *console) error {
 	return errors.New("the run record keeps changing, so nothing was deleted; stop the job first")
 }
 
-func (c *cleanCommand) checkEnded(ctx context.Context, alive bool) error {
-	if alive {
+func (c *cleanCommand) checkEnded(ctx context.Context, keys *run.Snapshot) error {
+	if store.Alive(keys) {
 		return fmt.Errorf("job %q has live members; stop it first, or use --force", c.id.Job)
 	}
 	if !c.askNomad {
@@ -84,15 +84,13 @@ func (c *cleanCommand) checkEnded(ctx context.Context, alive bool) error {
 	if err != nil {
 		return fmt.Errorf("whether the job has ended is unknown (--force skips the question): %w", err)
 	}
-	yield, err := c.cluster.Yield(ctx, c.id, job)
-	if err != nil {
+	stage, err := c.cluster.Stage(ctx, c.id, job, keys)
+	switch {
+	case err != nil, stage.Ended():
 		return err
-	}
-	if yield.State == queue.Yielded {
+	case stage == nomadjob.Yielded:
 		return fmt.Errorf("job %q has only yielded to another, and will return; stop it first, or use --force", c.id.Job)
 	}
-	if job != nil && !remote.Dead(job) {
-		return fmt.Errorf("job %q is %s in Nomad, and a later allocation would start the run afresh; stop it first, or use --force", c.id.Job, *job.Status)
-	}
-	return nil
+	return fmt.Errorf("job %q is %s in Nomad, and a later allocation would start the run afresh; "+
+		"stop it first, or use --force", c.id.Job, *job.Status)
 }

@@ -8,6 +8,8 @@ import (
 	nomad "github.com/hashicorp/nomad/api"
 
 	"nomad-driver-elastic/internal/cli/remote"
+	"nomad-driver-elastic/internal/cluster/client"
+	"nomad-driver-elastic/internal/cluster/nomadjob"
 	"nomad-driver-elastic/internal/cluster/store"
 )
 
@@ -16,24 +18,9 @@ const submittedKey = "elastic_run_submitted"
 
 // Submit registers the job. It replaces only an ended job that this command made.
 func (j *Job) Submit(ctx context.Context, cluster *remote.Cluster) error {
-	id := store.JobID{Namespace: j.Namespace, Job: j.Name}
-	// Without Consul the job could be started, but not followed.
-	keys, err := cluster.Snapshot(ctx, id)
+	index, err := j.indexToReplace(ctx, cluster)
 	if err != nil {
 		return err
-	}
-	existing, err := cluster.Job(ctx, id)
-	options := &nomad.RegisterOptions{EnforceIndex: true}
-	switch {
-	case err != nil:
-		return err
-	case existing == nil:
-	case !remote.Dead(existing), store.Alive(keys):
-		return fmt.Errorf("job %q is already %s; stop it, or give another --name", j.Name, *existing.Status)
-	case existing.Meta[submittedKey] == "":
-		return fmt.Errorf("job %q exists and came from a jobspec; give another --name", j.Name)
-	default:
-		options.ModifyIndex = *existing.JobModifyIndex
 	}
 	source, err := j.HCL()
 	if err != nil {
@@ -43,9 +30,47 @@ func (j *Job) Submit(ctx context.Context, cluster *remote.Cluster) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 3*remote.RequestTime)
 	defer cancel()
 	var job nomad.Job
-	if _, err = cluster.Nomad.Raw().Write("/v1/jobs/parse", &nomad.JobsParseRequest{JobHCL: source}, &job, remote.Write(ctx, j.Namespace)); err == nil {
+	write := remote.Write(ctx, j.Namespace)
+	_, err = cluster.Nomad.Raw().Write("/v1/jobs/parse", &nomad.JobsParseRequest{JobHCL: source}, &job, write)
+	if err == nil {
 		job.SetMeta(submittedKey, time.Now().UTC().Format(time.RFC3339Nano))
-		_, _, err = cluster.Nomad.Jobs().RegisterOpts(&job, options, remote.Write(ctx, j.Namespace))
+		options := &nomad.RegisterOptions{EnforceIndex: true, ModifyIndex: index}
+		_, _, err = cluster.Nomad.Jobs().RegisterOpts(&job, options, write)
+	}
+	if client.KindOf(err) == client.Conflict {
+		return fmt.Errorf("job %q changed meanwhile, and was not replaced; try again, or give another --name", j.Name)
 	}
 	return remote.NomadError(err, j.Namespace, "submit-job")
+}
+
+// indexToReplace returns the modify index of the job that has the name, or 0 if none has.
+func (j *Job) indexToReplace(ctx context.Context, cluster *remote.Cluster) (uint64, error) {
+	id := store.JobID{Namespace: j.Namespace, Job: j.Name}
+	// Without Consul the job could be started, but not followed.
+	keys, err := cluster.Snapshot(ctx, id)
+	if err != nil {
+		return 0, err
+	}
+	existing, err := cluster.Job(ctx, id)
+	if client.KindOf(err) == client.NotFound {
+		// A proxy may have replaced Nomad's reply. With index 0, Nomad itself refuses if the job exists.
+		return 0, nil
+	}
+	if existing == nil {
+		return 0, err
+	}
+	stage, err := cluster.Stage(ctx, id, existing, keys)
+	switch {
+	case err != nil:
+		return 0, err
+	case stage == nomadjob.Yielded:
+		return 0, fmt.Errorf("job %q has only yielded to another, and will return; stop it, or give another --name", j.Name)
+	case stage == nomadjob.Leaving:
+		return 0, fmt.Errorf("job %q still has live members; wait for them to leave, or give another --name", j.Name)
+	case !stage.Ended():
+		return 0, fmt.Errorf("job %q is already %s; stop it, or give another --name", j.Name, *existing.Status)
+	case existing.Meta[submittedKey] == "":
+		return 0, fmt.Errorf("job %q exists and came from a jobspec; give another --name", j.Name)
+	}
+	return *existing.JobModifyIndex, nil
 }

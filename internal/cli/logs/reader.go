@@ -94,7 +94,7 @@ func (r *Reader) due(facts *remote.Facts) (due []*source) {
 				}
 				r.sources[key] = s
 			}
-			if s.ended = !remote.Live(alloc); !s.drained || !s.ended {
+			if s.ended = !nomadjob.Live(alloc); !s.drained || !s.ended {
 				due = append(due, s)
 			}
 		}
@@ -106,7 +106,7 @@ func (r *Reader) due(facts *remote.Facts) (due []*source) {
 func fromEarlierRun(facts *remote.Facts, alloc *nomad.AllocationListStub, task *nomad.TaskState) bool {
 	record := facts.Run()
 	switch {
-	case remote.Live(alloc):
+	case nomadjob.Live(alloc):
 		return false
 	case record == nil:
 		return alloc.JobVersion < *facts.Job.Version && !*facts.Job.Stop

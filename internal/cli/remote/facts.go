@@ -97,16 +97,26 @@ func (f *Facts) checkElastic() error {
 	return nil
 }
 
-// Ended reports whether Nomad is done with the job, and its allocations have all ended.
-func (f *Facts) Ended() bool {
-	return f.NomadErr == nil && (f.Job == nil || Dead(f.Job)) && !slices.ContainsFunc(f.Allocs, Live) && f.Yield.State != queue.Yielded
+// Stage says whether the job has ended. It means nothing if NomadErr is set.
+func (f *Facts) Stage() nomadjob.Stage {
+	return nomadjob.StageOf(nomadjob.Evidence{
+		Job: f.Job, Yielded: f.Yield.State == queue.Yielded, Running: slices.ContainsFunc(f.Allocs, nomadjob.Live),
+	})
+}
+
+// Ended reports whether the job is known to have ended, and its allocations with it.
+func (f *Facts) Ended() bool { return f.NomadErr == nil && f.Stage().Ended() }
+
+// activeInNomad goes by Nomad's own view, which is all that is known before Consul has been read.
+func (f *Facts) activeInNomad() bool {
+	return nomadjob.StageOf(nomadjob.Evidence{Job: f.Job}) == nomadjob.Active
 }
 
 func (c *Cluster) askNomad(ctx context.Context, facts *Facts) (err error) {
 	if facts.Job, err = c.Job(ctx, facts.ID); facts.Job == nil || len(nomadjob.Slots(facts.Job)) == 0 {
 		return err
 	}
-	if !Dead(facts.Job) {
+	if facts.activeInNomad() {
 		view, err := nomadjob.Read(ctx, c.Nomad, facts.ID.Namespace, facts.ID.Job)
 		if client.KindOf(err) == client.JobGone {
 			facts.Job = nil
@@ -132,7 +142,8 @@ func (f *Facts) Run() *run.Run {
 		return nil
 	}
 	newer := func(alloc *nomad.AllocationListStub) bool { return alloc.JobVersion > record.Job.Version }
-	runAgain := *f.Job.Version > record.Job.Version && !*f.Job.Stop && (!Dead(f.Job) || slices.ContainsFunc(f.Allocs, newer))
+	runAgain := *f.Job.Version > record.Job.Version && !*f.Job.Stop &&
+		(f.activeInNomad() || slices.ContainsFunc(f.Allocs, newer))
 	if record.Phase.Over() && runAgain {
 		return nil
 	}
@@ -204,7 +215,8 @@ func (c *Cluster) candidates(ctx context.Context) ([]store.JobID, error) {
 	stubs, _, err := c.Nomad.Jobs().List(Query(ctx, c.Namespace))
 	var ids []store.JobID
 	for _, stub := range stubs {
-		if !stub.Periodic && !stub.ParameterizedJob && (stub.Status != "dead" || hasFailures(stub.JobSummary)) {
+		template := stub.Periodic || stub.ParameterizedJob
+		if !template && (stub.Status != nomadjob.StatusDead || hasFailures(stub.JobSummary)) {
 			ids = append(ids, store.JobID{Namespace: stub.Namespace, Job: stub.ID})
 		}
 	}

@@ -11,7 +11,7 @@ import (
 	consul "github.com/hashicorp/consul/api"
 	nomad "github.com/hashicorp/nomad/api"
 
-	"nomad-driver-elastic/internal/cluster/client"
+	"nomad-driver-elastic/internal/cluster/nomadjob"
 	"nomad-driver-elastic/internal/cluster/queue"
 	"nomad-driver-elastic/internal/cluster/store"
 	"nomad-driver-elastic/internal/core/run"
@@ -62,10 +62,7 @@ func Empty(s *run.Snapshot) bool {
 func (c *Cluster) Job(ctx context.Context, id store.JobID) (*nomad.Job, error) {
 	ctx, cancel := context.WithTimeout(ctx, RequestTime)
 	defer cancel()
-	job, _, err := c.Nomad.Jobs().Info(id.Job, Query(ctx, id.Namespace))
-	if client.KindOf(err) == client.JobGone {
-		return nil, nil
-	}
+	job, err := nomadjob.LookUp(ctx, c.Nomad, id.Namespace, id.Job)
 	return job, NomadError(err, id.Namespace, "read-job")
 }
 
@@ -87,21 +84,22 @@ func (c *Cluster) Yield(ctx context.Context, id store.JobID, job *nomad.Job) (qu
 	return queue.Record{}, nil
 }
 
+// Stage says whether a job has ended. job is Nomad's, or nil.
+func (c *Cluster) Stage(ctx context.Context, id store.JobID, job *nomad.Job, keys *run.Snapshot) (nomadjob.Stage, error) {
+	yield, err := c.Yield(ctx, id, job)
+	if err != nil {
+		return "", err
+	}
+	evidence := nomadjob.Evidence{Job: job, Yielded: yield.State == queue.Yielded, Running: store.Alive(keys)}
+	return nomadjob.StageOf(evidence), nil
+}
+
 // Allocations lists the allocations of a job's current registration.
 func (c *Cluster) Allocations(ctx context.Context, id store.JobID) ([]*nomad.AllocationListStub, error) {
 	ctx, cancel := context.WithTimeout(ctx, RequestTime)
 	defer cancel()
 	allocs, _, err := c.Nomad.Jobs().Allocations(id.Job, false, Query(ctx, id.Namespace))
 	return allocs, NomadError(err, id.Namespace, "read-job")
-}
-
-// Dead reports whether Nomad will start nothing more of a job. A stopped one can stay "pending"
-// for as long as a reschedule was to be delayed.
-func Dead(job *nomad.Job) bool { return *job.Status == "dead" || *job.Stop }
-
-// Live reports whether an allocation is running or about to.
-func Live(alloc *nomad.AllocationListStub) bool {
-	return alloc.ClientStatus == nomad.AllocClientStatusPending || alloc.ClientStatus == nomad.AllocClientStatusRunning
 }
 
 // ErrNoJob is wrapped by the errors for a job that does not exist or is not elastic.

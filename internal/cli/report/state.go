@@ -78,7 +78,7 @@ func withoutMembers(facts *remote.Facts, record *run.Run) (State, string) {
 		return Stopped, "no member is alive, and Nomad no longer has the job"
 	case *job.Stop:
 		return Stopped, "the job was stopped"
-	case !remote.Dead(job):
+	case facts.Stage() == nomadjob.Active:
 		return expecting(facts, record)
 	case record != nil:
 		return Stopped, withNomad("no member is alive, and Nomad will place no more", facts)

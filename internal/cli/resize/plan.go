@@ -171,7 +171,7 @@ func (p Plan) Reached(facts *remote.Facts, status report.Job) bool {
 		groups[slot.Group] = groups[slot.Group] || slot.Role == role.Name
 	}
 	for _, alloc := range facts.Allocs {
-		kept[alloc.ID] = remote.Live(alloc) && alloc.DesiredStatus == nomad.AllocDesiredStatusRun
+		kept[alloc.ID] = nomadjob.Live(alloc) && alloc.DesiredStatus == nomad.AllocDesiredStatusRun
 		if kept[alloc.ID] && groups[alloc.TaskGroup] {
 			staying++
 		}

@@ -17,7 +17,7 @@ import (
 	nomad "github.com/hashicorp/nomad/api"
 
 	"nomad-driver-elastic/internal/base/wake"
-	"nomad-driver-elastic/internal/cluster/client"
+	"nomad-driver-elastic/internal/cluster/nomadjob"
 	"nomad-driver-elastic/internal/cluster/store"
 	"nomad-driver-elastic/internal/core/run"
 )
@@ -130,13 +130,12 @@ func (j Janitor) tend(ctx context.Context, id store.JobID, before sighting, now 
 	return seen, deleted, err
 }
 
+// nomadIsDone reports whether Nomad can place no more allocations for the run, which may be nil.
 func (j Janitor) nomadIsDone(ctx context.Context, id store.JobID, record *run.Run) (bool, error) {
-	job, _, err := j.Nomad.Jobs().Info(id.Job, (&nomad.QueryOptions{Namespace: id.Namespace}).WithContext(ctx))
-	if client.KindOf(err) == client.JobGone {
-		return true, nil
-	}
+	job, err := nomadjob.LookUp(ctx, j.Nomad, id.Namespace, id.Job)
 	if err != nil {
 		return false, err
 	}
-	return (*job.Stop && *job.Status == "dead") || (record != nil && record.Job.CreateIndex != *job.CreateIndex), nil
+	replaced := job != nil && record != nil && record.Job.CreateIndex != *job.CreateIndex
+	return replaced || nomadjob.StageOf(nomadjob.Evidence{Job: job}).Final(), nil
 }

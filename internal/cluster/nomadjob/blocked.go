@@ -44,7 +44,7 @@ func drained(job *nomad.Job, allocs []*nomad.AllocationListStub) int {
 		}
 	}
 	for _, alloc := range allocs {
-		if active(alloc) && alloc.DesiredStatus == nomad.AllocDesiredStatusRun {
+		if Live(alloc) && alloc.DesiredStatus == nomad.AllocDesiredStatusRun {
 			delete(names, alloc.Name)
 		}
 	}

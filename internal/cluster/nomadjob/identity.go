@@ -45,6 +45,15 @@ func Identify(ctx context.Context, api *nomad.Client, namespace, allocID string)
 	return Identity{Job: ref(alloc.Job), AllocIndex: index, Slots: Slots(alloc.Job), Conflict: conflict(alloc.Job)}, nil
 }
 
+// LookUp reads a job. It returns nil only if Nomad itself says that it has no such job.
+func LookUp(ctx context.Context, api *nomad.Client, namespace, jobID string) (*nomad.Job, error) {
+	job, _, err := api.Jobs().Info(jobID, options(ctx, namespace))
+	if client.KindOf(err) == client.JobGone {
+		return nil, nil
+	}
+	return job, err
+}
+
 // NodeAddress returns the address that Nomad advertises for allocations on a node.
 func NodeAddress(ctx context.Context, client *nomad.Client, namespace, nodeID string) (string, error) {
 	node, _, err := client.Nodes().Info(nodeID, options(ctx, namespace))

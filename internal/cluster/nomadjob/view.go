@@ -66,7 +66,7 @@ func read(ctx context.Context, client *nomad.Client, namespace, jobID string) (*
 		return eval.Status == nomad.EvalStatusPending && (eval.TriggeredBy == "job-register" || eval.TriggeredBy == "job-scaling")
 	})
 	for _, alloc := range allocs {
-		if !active(alloc) {
+		if !Live(alloc) {
 			continue
 		}
 		entry := run.Alloc{ID: alloc.ID, Group: alloc.TaskGroup, Outgoing: alloc.DesiredStatus != nomad.AllocDesiredStatusRun}
@@ -76,10 +76,6 @@ func read(ctx context.Context, client *nomad.Client, namespace, jobID string) (*
 		view.Allocs = append(view.Allocs, entry)
 	}
 	return view, indexes{jobMeta.LastIndex, evalMeta.LastIndex, allocMeta.LastIndex}, nil
-}
-
-func active(alloc *nomad.AllocationListStub) bool {
-	return alloc.ClientStatus == nomad.AllocClientStatusPending || alloc.ClientStatus == nomad.AllocClientStatusRunning
 }
 
 // awaitChange returns when any of the three changes, or on an error, which the next read reports.

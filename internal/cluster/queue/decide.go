@@ -7,6 +7,8 @@ import (
 	"time"
 
 	nomad "github.com/hashicorp/nomad/api"
+
+	"nomad-driver-elastic/internal/cluster/nomadjob"
 )
 
 // contender is what the decisions need to know of a job.
@@ -15,8 +17,8 @@ type contender struct {
 	modifyIndex uint64
 	version     uint64
 	priority    int
-	// stopped is a user's doing. idle means that Nomad has nothing of the job running or waiting.
-	stopped, idle bool
+	// stage is Nomad's own view, in which a job at 0 has ended: it needs no room until it is back.
+	stage nomadjob.Stage
 	// counts holds the groups that have an elastic task, in the job's order.
 	counts      []Group
 	pool        string
@@ -38,8 +40,6 @@ func (c contender) count(group string) (int, bool) {
 	}
 	return c.counts[i].Count, true
 }
-
-func (c contender) active() bool { return !c.stopped && !c.idle }
 
 // cannotYield is true for a while after Nomad refused to scale the job.
 func (c contender) cannotYield(now time.Time) bool {
@@ -72,7 +72,7 @@ func yieldTo(self contender, others []contender, now time.Time) (contender, bool
 		return contender{}, false
 	}
 	others = slices.DeleteFunc(slices.Clone(others), func(other contender) bool {
-		if other.JobID == self.JobID || !other.active() || !self.couldHelp(other) {
+		if other.JobID == self.JobID || other.stage.Ended() || !self.couldHelp(other) {
 			return true
 		}
 		if other.stuck {
@@ -104,9 +104,9 @@ const (
 // false while the record's author may still be scaling the job down.
 func tend(record Record, job, rival *contender, settled bool, now time.Time) step {
 	switch {
-	case job == nil || job.stopped:
+	case job == nil || job.stage.Withdrawn():
 		return forget
-	case record.State != Yielded && job.idle:
+	case record.State != Yielded && job.stage.Ended():
 		return forget
 	case record.State != Yielded:
 		return wait
@@ -116,7 +116,7 @@ func tend(record Record, job, rival *contender, settled bool, now time.Time) ste
 			return restore
 		}
 		return wait
-	case rival == nil || !rival.active() || !now.Before(record.Until):
+	case rival == nil || rival.stage.Ended() || !now.Before(record.Until):
 		return restore
 	}
 	return wait

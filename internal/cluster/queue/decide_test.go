@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"nomad-driver-elastic/internal/cluster/nomadjob"
 	"nomad-driver-elastic/internal/cluster/store"
 )
 
@@ -14,7 +15,7 @@ var now = time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
 func stuckJob(name string, createIndex uint64) contender {
 	return contender{
 		Registration: Registration{store.JobID{Namespace: "default", Job: name}, createIndex},
-		priority:     50, pool: "default", datacenters: []string{"*"}, stuck: true,
+		priority:     50, pool: "default", datacenters: []string{"*"}, stuck: true, stage: nomadjob.Active,
 	}
 }
 
@@ -28,7 +29,7 @@ func TestWhoYields(t *testing.T) {
 		"the lower priority":        {func(_, young *contender) { young.priority++ }, "old"},
 		"nobody beside a runner":    {func(old, _ *contender) { old.stuck = false }, ""},
 		"nobody that runs":          {func(_, young *contender) { young.stuck = false }, ""},
-		"nobody for a stopped job":  {func(old, _ *contender) { old.stopped = true }, ""},
+		"nobody for a stopped job":  {func(old, _ *contender) { old.stage = nomadjob.Stopped }, ""},
 		"nobody across pools":       {func(old, _ *contender) { old.pool = "gpu" }, ""},
 		"for a job in all pools":    {func(old, _ *contender) { old.pool = "all" }, "young"},
 		"nobody across datacenters": {func(old, young *contender) { old.datacenters, young.datacenters = []string{"eu-*"}, []string{"us-1"} }, ""},
@@ -45,7 +46,7 @@ func TestWhoYields(t *testing.T) {
 			old.stuck, old.record, young.record = false, &Record{State: Returned}, &Record{State: Returned}
 		}, "young"},
 		"not again once its rival has ended": {func(old, young *contender) {
-			old.stuck, old.idle, young.record = false, true, &Record{State: Returned, To: old.Registration}
+			old.stuck, old.stage, young.record = false, nomadjob.Finished, &Record{State: Returned, To: old.Registration}
 		}, ""},
 	} {
 		jobs := []contender{stuckJob("old", 1), stuckJob("young", 2)}
@@ -64,9 +65,13 @@ func TestWhoYields(t *testing.T) {
 
 func TestTend(t *testing.T) {
 	job := func(ps, workers int) *contender {
-		return &contender{counts: []Group{{"ps", ps}, {"workers", workers}}, idle: ps+workers == 0}
+		c := &contender{counts: []Group{{"ps", ps}, {"workers", workers}}, stage: nomadjob.Active}
+		if ps+workers == 0 {
+			c.stage = nomadjob.Finished
+		}
+		return c
 	}
-	running := &contender{}
+	running := &contender{stage: nomadjob.Active}
 	for name, test := range map[string]struct {
 		state      State
 		job, rival *contender
@@ -77,7 +82,7 @@ func TestTend(t *testing.T) {
 		zeroed int
 	}{
 		"the rival runs":               {Yielded, job(0, 0), running, true, 0, wait, 0},
-		"the rival has ended":          {Yielded, job(0, 0), &contender{idle: true}, false, 0, restore, 2},
+		"the rival has ended":          {Yielded, job(0, 0), &contender{stage: nomadjob.Finished}, false, 0, restore, 2},
 		"the rival was purged":         {Yielded, job(0, 0), nil, false, 0, restore, 2},
 		"its time is up":               {Yielded, job(0, 0), running, false, time.Minute, restore, 2},
 		"the author is half-way":       {Yielded, job(0, 4), nil, false, time.Hour, wait, 0},
@@ -85,7 +90,7 @@ func TestTend(t *testing.T) {
 		"the author died at the start": {Yielded, job(1, 4), running, true, 0, restore, 0},
 		"a user scaled one group":      {Yielded, job(0, 9), running, true, 0, restore, 1},
 		"a user removed the groups":    {Yielded, &contender{}, running, true, 0, restore, 0},
-		"a user stopped it":            {Yielded, &contender{stopped: true}, nil, true, time.Hour, forget, 0},
+		"a user stopped it":            {Yielded, &contender{stage: nomadjob.Stopped}, nil, true, time.Hour, forget, 0},
 		"a user purged it":             {Yielded, nil, running, false, 0, forget, 0},
 		"it is back":                   {Returned, job(1, 4), nil, true, time.Hour, wait, 0},
 		"a user scaled it to 0 later":  {Returned, job(0, 0), nil, true, time.Hour, forget, 0},

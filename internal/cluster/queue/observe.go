@@ -15,11 +15,8 @@ import (
 
 // lookUp returns nil if Nomad has no such job.
 func (a *Arbiter) lookUp(ctx context.Context, id store.JobID) (*contender, error) {
-	job, _, err := a.Nomad.Jobs().Info(id.Job, (&nomad.QueryOptions{Namespace: id.Namespace}).WithContext(ctx))
-	if client.KindOf(err) == client.JobGone {
-		return nil, nil
-	}
-	if err != nil {
+	job, err := nomadjob.LookUp(ctx, a.Nomad, id.Namespace, id.Job)
+	if job == nil {
 		return nil, err
 	}
 	job.Canonicalize()
@@ -28,8 +25,7 @@ func (a *Arbiter) lookUp(ctx context.Context, id store.JobID) (*contender, error
 		modifyIndex:  *job.JobModifyIndex,
 		version:      *job.Version,
 		priority:     *job.Priority,
-		stopped:      *job.Stop,
-		idle:         *job.Status == "dead",
+		stage:        nomadjob.StageOf(nomadjob.Evidence{Job: job}),
 		pool:         *job.NodePool,
 		datacenters:  job.Datacenters,
 	}
