@@ -11,6 +11,7 @@ import (
 	consul "github.com/hashicorp/consul/api"
 	nomad "github.com/hashicorp/nomad/api"
 
+	"nomad-driver-elastic/internal/base/format"
 	"nomad-driver-elastic/internal/cluster/nomadjob"
 	"nomad-driver-elastic/internal/cluster/queue"
 	"nomad-driver-elastic/internal/cluster/store"
@@ -66,27 +67,34 @@ func (c *Cluster) Job(ctx context.Context, id store.JobID) (*nomad.Job, error) {
 	return job, NomadError(err, id.Namespace, "read-job")
 }
 
-// Yield reads what is recorded of a job's yielding to another. job is Nomad's, or nil.
+// Yield reads what is recorded of a job's yielding to another, for display. job is Nomad's, or nil.
 func (c *Cluster) Yield(ctx context.Context, id store.JobID, job *nomad.Job) (queue.Record, error) {
+	record, err := c.yieldRecord(ctx, id, job)
+	if errors.Is(err, format.ErrNewer) {
+		return queue.Record{}, nil
+	}
+	return record, err
+}
+
+func (c *Cluster) yieldRecord(ctx context.Context, id store.JobID, job *nomad.Job) (queue.Record, error) {
 	if job == nil || *job.Stop {
 		return queue.Record{}, nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, RequestTime)
 	defer cancel()
-	records, err := queue.Records(ctx, c.Consul, c.Prefix)
-	if records == nil {
+	record, err := queue.RecordOf(ctx, c.Consul, c.Prefix, id)
+	switch {
+	case errors.Is(err, format.ErrNewer):
+		return queue.Record{}, fmt.Errorf("job %q may have only yielded, but %w; use a newer elastic command", id.Job, err)
+	case err != nil, record.CreateIndex != *job.CreateIndex:
 		return queue.Record{}, c.ConsulError(err, "read")
 	}
-	// The drivers ignore a record that cannot be read, and so does this.
-	if record := records[id]; record.CreateIndex == *job.CreateIndex {
-		return record, nil
-	}
-	return queue.Record{}, nil
+	return record, nil
 }
 
-// Stage says whether a job has ended. job is Nomad's, or nil.
+// Stage says whether a job has ended, for a command that would destroy it otherwise. job is Nomad's, or nil.
 func (c *Cluster) Stage(ctx context.Context, id store.JobID, job *nomad.Job, keys *run.Snapshot) (nomadjob.Stage, error) {
-	yield, err := c.Yield(ctx, id, job)
+	yield, err := c.yieldRecord(ctx, id, job)
 	if err != nil {
 		return "", err
 	}

@@ -118,7 +118,7 @@ func (j Janitor) tend(ctx context.Context, id store.JobID, before sighting, now 
 		// A stopped run says nothing of when it stopped, and Consul keeps no times.
 		seen, since = before, before.Since
 	default:
-		seen, since = sighting{index, now}, now
+		seen, since = sighting{Index: index, Since: now}, now
 	}
 	if now.Sub(since) < j.Keep {
 		return seen, false, nil

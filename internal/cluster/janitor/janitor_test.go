@@ -20,13 +20,14 @@ func FuzzLogbook(f *testing.F) {
 	f.Add([]byte(`{"format":1,"idle":{"a":{"index":3,"since":7}}}`))
 	f.Add([]byte(`{"format":2,"idle":[]}`))
 	f.Fuzz(func(t *testing.T, data []byte) {
-		var plain logbook
-		err := json.Unmarshal(data, &plain)
-		switch book := decodeLogbook(data); {
-		case plain.Format > logbookFormat && book.Format != plain.Format:
-			t.Errorf("format %d is taken for %d", plain.Format, book.Format)
-		case plain.Format <= logbookFormat && err != nil && len(book.Idle) > 0:
-			t.Errorf("it keeps %v despite %v", book.Idle, err)
+		var header struct{ Format int }
+		newer := json.Unmarshal(data, &header) == nil && header.Format > logbookFormat
+		err := json.Unmarshal(data, &logbook{})
+		switch book, usable := decodeLogbook(data); {
+		case usable == newer:
+			t.Errorf("for format %d, usable is %v", header.Format, usable)
+		case (newer || err != nil) && len(book.Idle) > 0:
+			t.Errorf("it keeps %v despite format %d and the error %v", book.Idle, header.Format, err)
 		}
 	})
 }

@@ -3,9 +3,12 @@ package janitor
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"time"
 
 	consul "github.com/hashicorp/consul/api"
+
+	"nomad-driver-elastic/internal/base/format"
 )
 
 const (
@@ -21,7 +24,8 @@ type logbook struct {
 	Format int       `json:"format"`
 	Swept  time.Time `json:"swept"`
 	// Idle holds the jobs that have no members and no time of ending.
-	Idle map[string]sighting `json:"idle,omitempty"`
+	Idle    map[string]sighting `json:"idle,omitempty"`
+	Unknown format.Unknown      `json:"-"`
 
 	index uint64
 }
@@ -30,15 +34,34 @@ type logbook struct {
 type sighting struct {
 	Index uint64    `json:"index"`
 	Since time.Time `json:"since"`
+
+	// stored is the JSON that it was read from. A sighting never changes, so writing that back keeps
+	// the fields of later releases, which format.Unknown cannot do inside a map.
+	stored string
 }
 
-// decodeLogbook starts afresh from a damaged logbook, which only delays a deletion.
-func decodeLogbook(data []byte) logbook {
-	var book logbook
-	if err := json.Unmarshal(data, &book); (err != nil && book.Format <= logbookFormat) || book.Format < 1 {
-		return logbook{}
+// sightingFields is a sighting without its JSON methods.
+type sightingFields sighting
+
+func (s *sighting) UnmarshalJSON(data []byte) error {
+	s.stored = string(data)
+	return json.Unmarshal(data, (*sightingFields)(s))
+}
+
+func (s sighting) MarshalJSON() ([]byte, error) {
+	if s.stored != "" {
+		return []byte(s.stored), nil
 	}
-	return book
+	return json.Marshal(sightingFields(s))
+}
+
+// decodeLogbook starts afresh from a damaged logbook, which only delays a deletion. It reports
+// false for a newer format.
+func decodeLogbook(data []byte) (book logbook, usable bool) {
+	if err := format.Decode(data, &book, logbookFormat); err != nil {
+		return logbook{}, !errors.Is(err, format.ErrNewer)
+	}
+	return book, true
 }
 
 // claim reports whether this driver is to sweep now.
@@ -48,11 +71,14 @@ func (j Janitor) claim(ctx context.Context, now time.Time) (book logbook, mine b
 		return book, false, err
 	}
 	if pair != nil {
-		book = decodeLogbook(pair.Value)
+		var usable bool
+		if book, usable = decodeLogbook(pair.Value); !usable {
+			// Drivers of a later release do the sweeping.
+			return book, false, nil
+		}
 		book.index = pair.ModifyIndex
 	}
-	// Drivers of a later release see to it themselves.
-	if book.Format > logbookFormat || now.Sub(book.Swept).Abs() < j.Keep/sweepsPerKeep {
+	if now.Sub(book.Swept).Abs() < j.Keep/sweepsPerKeep {
 		return book, false, nil
 	}
 	book.Format, book.Swept = logbookFormat, now
@@ -62,7 +88,7 @@ func (j Janitor) claim(ctx context.Context, now time.Time) (book logbook, mine b
 
 // save reports false if another driver has written the logbook since it was read.
 func (j Janitor) save(ctx context.Context, book *logbook) (bool, error) {
-	value, err := json.Marshal(book)
+	value, err := format.Encode(book)
 	if err != nil {
 		return false, err
 	}

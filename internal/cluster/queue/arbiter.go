@@ -213,7 +213,7 @@ func (a *Arbiter) tendRecord(ctx context.Context, record Record) error {
 	var rival *contender
 	if record.State == Yielded {
 		// Not knowing of the rival must not keep the job away past its time.
-		if rival, err = a.lookUpRegistration(ctx, record.To); err != nil && time.Now().Before(record.Until) {
+		if rival, err = a.lookUpRegistration(ctx, record.To.Registration); err != nil && time.Now().Before(record.Until) {
 			return err
 		}
 	}

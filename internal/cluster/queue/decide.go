@@ -81,7 +81,7 @@ func yieldTo(self contender, others []contender, now time.Time) (contender, bool
 		// A job that came back too early goes away again, or it would wait out its join_timeout
 		// beside the job that it made room for, or beside one that queued with it.
 		cameBack := self.record != nil && self.record.State == Returned
-		return !cameBack || other.Registration != self.record.To && other.record == nil
+		return !cameBack || other.Registration != self.record.To.Registration && other.record == nil
 	})
 	if len(others) == 0 {
 		return contender{}, false

@@ -40,13 +40,13 @@ func TestWhoYields(t *testing.T) {
 		"after an old refusal":      {func(_, young *contender) { young.record = refused(-time.Second) }, "young"},
 		"not twice at once":         {func(_, young *contender) { young.record = &Record{State: Yielded} }, ""},
 		"again while its rival runs": {func(old, young *contender) {
-			old.stuck, young.record = false, &Record{State: Returned, To: old.Registration}
+			old.stuck, young.record = false, &Record{State: Returned, To: Rival{Registration: old.Registration}}
 		}, "young"},
 		"again for one that queued with it": {func(old, young *contender) {
 			old.stuck, old.record, young.record = false, &Record{State: Returned}, &Record{State: Returned}
 		}, "young"},
 		"not again once its rival has ended": {func(old, young *contender) {
-			old.stuck, old.stage, young.record = false, nomadjob.Finished, &Record{State: Returned, To: old.Registration}
+			old.stuck, old.stage, young.record = false, nomadjob.Finished, &Record{State: Returned, To: Rival{Registration: old.Registration}}
 		}, ""},
 	} {
 		jobs := []contender{stuckJob("old", 1), stuckJob("young", 2)}
@@ -65,7 +65,7 @@ func TestWhoYields(t *testing.T) {
 
 func TestTend(t *testing.T) {
 	job := func(ps, workers int) *contender {
-		c := &contender{counts: []Group{{"ps", ps}, {"workers", workers}}, stage: nomadjob.Active}
+		c := &contender{counts: []Group{{Name: "ps", Count: ps}, {Name: "workers", Count: workers}}, stage: nomadjob.Active}
 		if ps+workers == 0 {
 			c.stage = nomadjob.Finished
 		}
@@ -95,7 +95,7 @@ func TestTend(t *testing.T) {
 		"it is back":                   {Returned, job(1, 4), nil, true, time.Hour, wait, 0},
 		"a user scaled it to 0 later":  {Returned, job(0, 0), nil, true, time.Hour, forget, 0},
 	} {
-		record := Record{State: test.state, Groups: []Group{{"ps", 1}, {"workers", 4}}, Until: now.Add(time.Minute)}
+		record := Record{State: test.state, Groups: []Group{{Name: "ps", Count: 1}, {Name: "workers", Count: 4}}, Until: now.Add(time.Minute)}
 		got := tend(record, test.job, test.rival, test.settled, now.Add(test.elapsed))
 		if got != test.want || got == restore && len(zeroed(record, *test.job)) != test.zeroed {
 			t.Errorf("%s: got step %d, want %d", name, got, test.want)
@@ -133,7 +133,7 @@ func TestDamagedRecords(t *testing.T) {
 }
 
 func FuzzDecodeRecord(f *testing.F) {
-	seed, _ := json.Marshal(Record{Format: recordFormat, State: Yielded, Groups: []Group{{"workers", 2}}, Attempt: 1})
+	seed, _ := json.Marshal(Record{Format: recordFormat, State: Yielded, Groups: []Group{{Name: "workers", Count: 2}}, Attempt: 1})
 	f.Add(seed)
 	f.Fuzz(func(t *testing.T, data []byte) {
 		record, err := decodeRecord(data)

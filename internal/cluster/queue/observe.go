@@ -30,7 +30,7 @@ func (a *Arbiter) lookUp(ctx context.Context, id store.JobID) (*contender, error
 		datacenters:  job.Datacenters,
 	}
 	for _, slot := range nomadjob.Slots(job) {
-		c.counts = append(c.counts, Group{slot.Group, slot.Count})
+		c.counts = append(c.counts, Group{Name: slot.Group, Count: slot.Count})
 		for _, task := range job.LookupTaskGroup(slot.Group).Tasks {
 			c.hasDevices = c.hasDevices || len(task.Resources.Devices) > 0
 		}

@@ -2,14 +2,15 @@ package queue
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
 	consul "github.com/hashicorp/consul/api"
 
+	"nomad-driver-elastic/internal/base/format"
 	"nomad-driver-elastic/internal/cluster/store"
 )
 
@@ -38,26 +39,33 @@ type Registration struct {
 	CreateIndex uint64 `json:"create_index"`
 }
 
+// Rival is the job that another made room for.
+type Rival struct {
+	Registration
+	Unknown format.Unknown `json:"-"`
+}
+
 // Group is a task group and the count to give back to it.
 type Group struct {
-	Name  string `json:"name"`
-	Count int    `json:"count"`
+	Name    string         `json:"name"`
+	Count   int            `json:"count"`
+	Unknown format.Unknown `json:"-"`
 }
 
 // Record is what Consul holds of a job that has yielded.
 type Record struct {
 	Format int `json:"format"`
 	Registration
-	State State `json:"state"`
-	// To is the job that it made room for.
-	To     Registration `json:"to"`
-	Groups []Group      `json:"groups"`
+	State  State   `json:"state"`
+	To     Rival   `json:"to"`
+	Groups []Group `json:"groups"`
 	// Attempt counts the times that it has yielded.
 	Attempt int `json:"attempt"`
 	// Until is when it is tried again at the latest.
 	Until time.Time `json:"until"`
 	// Problem is Nomad's refusal to scale it, down or back up.
-	Problem string `json:"problem,omitempty"`
+	Problem string         `json:"problem,omitempty"`
+	Unknown format.Unknown `json:"-"`
 
 	index uint64
 }
@@ -77,7 +85,7 @@ func (r Record) Describe() string {
 }
 
 // Records returns the record of each job that has yielded. It returns those that it can read
-// beside an error for the others.
+// beside an error for the others, and nil if Consul could not be read.
 func Records(ctx context.Context, client *consul.Client, prefix string) (map[store.JobID]Record, error) {
 	pairs, _, err := client.KV().List(prefix+recordsDir+"/", (&consul.QueryOptions{}).WithContext(ctx))
 	if err != nil {
@@ -86,31 +94,51 @@ func Records(ctx context.Context, client *consul.Client, prefix string) (map[sto
 	records := map[store.JobID]Record{}
 	var errs []error
 	for _, pair := range pairs {
-		record, err := decodeRecord(pair.Value)
-		if err == nil && record.key(prefix) != pair.Key {
-			err = errors.New("it names another job")
-		}
+		record, err := decodePair(prefix, pair)
 		if err != nil {
 			errs = append(errs, fmt.Errorf("%q in Consul is ignored: %w", pair.Key, err))
 			continue
 		}
-		record.index = pair.ModifyIndex
 		records[record.JobID] = record
 	}
 	return records, errors.Join(errs...)
 }
 
+// RecordOf returns one job's record, or the zero Record if it has none. A damaged record counts as
+// none, since no driver acts on it. One of a newer format gives format.ErrNewer.
+func RecordOf(ctx context.Context, client *consul.Client, prefix string, id store.JobID) (Record, error) {
+	key := recordKey(prefix, id)
+	// Unlike a Get, a listing does not fail for a token that may read only the job's own folder.
+	pairs, _, err := client.KV().List(key, (&consul.QueryOptions{}).WithContext(ctx))
+	at := slices.IndexFunc(pairs, func(pair *consul.KVPair) bool { return pair.Key == key })
+	if at < 0 {
+		return Record{}, err
+	}
+	record, err := decodePair(prefix, pairs[at])
+	if errors.Is(err, format.ErrNewer) {
+		return Record{}, fmt.Errorf("%q in Consul cannot be read: %w", key, err)
+	}
+	return record, nil
+}
+
+func decodePair(prefix string, pair *consul.KVPair) (Record, error) {
+	record, err := decodeRecord(pair.Value)
+	if err != nil {
+		return Record{}, err
+	}
+	if recordKey(prefix, record.JobID) != pair.Key {
+		return Record{}, errors.New("it names another job")
+	}
+	record.index = pair.ModifyIndex
+	return record, nil
+}
+
 func decodeRecord(data []byte) (Record, error) {
 	var record Record
-	err := json.Unmarshal(data, &record)
-	switch {
-	case record.Format > recordFormat:
-		return Record{}, fmt.Errorf("its format is %d, and this release reads up to %d", record.Format, recordFormat)
-	case err != nil:
+	if err := format.Decode(data, &record, recordFormat); err != nil {
 		return Record{}, err
-	case record.Format < 1:
-		return Record{}, errors.New("it has no format version")
-	case record.State != Yielded && record.State != Returned && record.State != Refused:
+	}
+	if record.State != Yielded && record.State != Returned && record.State != Refused {
 		return Record{}, fmt.Errorf("it has the unknown state %.20q", record.State)
 	}
 	for _, group := range record.Groups {
@@ -121,20 +149,21 @@ func decodeRecord(data []byte) (Record, error) {
 	return record, nil
 }
 
-func (r Record) key(prefix string) string {
-	return strings.TrimSuffix(r.Dir(prefix+recordsDir), "/")
+func recordKey(prefix string, id store.JobID) string {
+	return strings.TrimSuffix(id.Dir(prefix+recordsDir), "/")
 }
 
 var errRaced = errors.New("another driver changed the job's yield record first")
 
-// save writes the record if nobody has since it was read.
+// save writes the record if nobody has since it was read. A record that cannot be read, such as one
+// of a newer format, is never replaced, as its index is never known.
 func (a *Arbiter) save(ctx context.Context, r *Record) error {
 	r.Format = recordFormat
-	value, err := json.Marshal(r)
+	value, err := format.Encode(r)
 	if err != nil {
 		return err
 	}
-	op := &consul.KVTxnOp{Verb: consul.KVCAS, Key: r.key(a.Prefix), Value: value, Index: r.index}
+	op := &consul.KVTxnOp{Verb: consul.KVCAS, Key: recordKey(a.Prefix, r.JobID), Value: value, Index: r.index}
 	saved, reply, _, err := a.Consul.Txn().Txn(consul.TxnOps{{KV: op}}, (&consul.QueryOptions{}).WithContext(ctx))
 	if err != nil {
 		return err
@@ -147,6 +176,6 @@ func (a *Arbiter) save(ctx context.Context, r *Record) error {
 }
 
 func (a *Arbiter) drop(ctx context.Context, r Record) error {
-	_, _, err := a.Consul.KV().DeleteCAS(&consul.KVPair{Key: r.key(a.Prefix), ModifyIndex: r.index}, (&consul.WriteOptions{}).WithContext(ctx))
+	_, _, err := a.Consul.KV().DeleteCAS(&consul.KVPair{Key: recordKey(a.Prefix, r.JobID), ModifyIndex: r.index}, (&consul.WriteOptions{}).WithContext(ctx))
 	return err
 }

@@ -21,13 +21,14 @@ func (a *Arbiter) yield(ctx context.Context, job, rival contender, previous Reco
 	record := Record{
 		Registration: job.Registration,
 		State:        Yielded,
-		To:           rival.Registration,
+		To:           Rival{Registration: rival.Registration},
 		Groups:       slices.DeleteFunc(slices.Clone(job.counts), func(g Group) bool { return g.Count == 0 }),
 		Attempt:      1,
 		index:        previous.index,
 	}
 	if job.record != nil {
 		record.Attempt += job.record.Attempt
+		record.Unknown = job.record.Unknown
 	}
 	record.Until = time.Now().Add(a.Settings.backoff(record.Attempt))
 	// Even a write that seems to fail may have happened.
@@ -41,7 +42,7 @@ func (a *Arbiter) yield(ctx context.Context, job, rival contender, previous Reco
 	notify("Scaling to 0: " + record.Describe())
 	var done []Group
 	for _, group := range record.Groups {
-		err := a.scale(ctx, &job, Group{group.Name, 0}, record.Describe())
+		err := a.scale(ctx, &job, Group{Name: group.Name}, record.Describe())
 		if refusal := refusalOf(err, job); refusal != "" {
 			record.State, record.Problem = Refused, refusal
 			notify("This job " + record.Describe())
