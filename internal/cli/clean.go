@@ -4,9 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/spf13/cobra"
 
+	"nomad-driver-elastic/internal/base/retry"
 	"nomad-driver-elastic/internal/cli/remote"
 	"nomad-driver-elastic/internal/cluster/nomadjob"
 	"nomad-driver-elastic/internal/cluster/store"
@@ -48,6 +50,7 @@ Paddle's form works too: "elastic --elastic_server HOST:PORT --job_id JOB clean"
 }
 
 func (c *cleanCommand) run(ctx context.Context, out *console) error {
+	backoff := retry.New(20*time.Millisecond, 200*time.Millisecond)
 	for range cleanAttempts {
 		facts, err := c.cluster.ConsulFacts(ctx, c.id)
 		if err != nil {
@@ -69,6 +72,7 @@ func (c *cleanCommand) run(ctx context.Context, out *console) error {
 			}
 			return nil
 		}
+		backoff.Wait(ctx)
 	}
 	return errors.New("the run record keeps changing, so nothing was deleted; stop the job first")
 }

@@ -8,6 +8,7 @@ import (
 
 	nomad "github.com/hashicorp/nomad/api"
 
+	"nomad-driver-elastic/internal/base/retry"
 	"nomad-driver-elastic/internal/cli/remote"
 	"nomad-driver-elastic/internal/cli/report"
 	"nomad-driver-elastic/internal/cluster/client"
@@ -19,6 +20,8 @@ const (
 	// Nomad can follow a file, but not across a rename, so followers poll: less often in a big job.
 	minPause       = 250 * time.Millisecond
 	pausePerSource = 10 * time.Millisecond
+	// maxRetryPause bounds what is added while nothing can be read.
+	maxRetryPause = 4 * time.Second
 )
 
 // Reader reads the logs of one job's workers, a round at a time.
@@ -31,6 +34,9 @@ type Reader struct {
 
 	sources map[allocTask]*source
 	open    int
+	// answered is true if Nomad has answered since the last Pause.
+	answered bool
+	backoff  *retry.Backoff
 }
 
 type allocTask struct{ alloc, task string }
@@ -41,6 +47,8 @@ func (r *Reader) Read(ctx context.Context, facts *remote.Facts) error {
 	r.open = len(sources)
 	merge(ctx, sources, r.Filter, r.Emit)
 	r.Filter.Tail = nil
+	anyRead := slices.ContainsFunc(sources, func(s *source) bool { return s.err == nil })
+	r.answered = facts.NomadErr == nil && (len(sources) == 0 || anyRead)
 	if ctx.Err() != nil {
 		return ctx.Err()
 	}
@@ -63,8 +71,20 @@ func (r *Reader) Read(ctx context.Context, facts *remote.Facts) error {
 	return nil
 }
 
-// Pause is how long a follower should wait between rounds.
-func (r *Reader) Pause() time.Duration { return max(minPause, time.Duration(r.open)*pausePerSource) }
+// Pause is how long a follower should wait before the next round. It backs off after rounds in
+// which every source failed, or in which the follower did not get as far as Read.
+func (r *Reader) Pause() time.Duration {
+	if r.backoff == nil {
+		r.backoff = retry.New(minPause, maxRetryPause)
+	}
+	pause := max(minPause, time.Duration(r.open)*pausePerSource)
+	if !r.answered {
+		return pause + r.backoff.Next()
+	}
+	r.answered = false
+	r.backoff.Reset()
+	return pause
+}
 
 // due returns the sources that may have something new.
 func (r *Reader) due(facts *remote.Facts) (due []*source) {

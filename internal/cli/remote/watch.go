@@ -6,6 +6,7 @@ import (
 
 	consul "github.com/hashicorp/consul/api"
 
+	"nomad-driver-elastic/internal/base/retry"
 	"nomad-driver-elastic/internal/base/wake"
 	"nomad-driver-elastic/internal/cluster/nomadjob"
 	"nomad-driver-elastic/internal/cluster/store"
@@ -15,9 +16,9 @@ import (
 const (
 	watchTime = 30 * time.Second
 	// The paces bound the load while many members write at once, as each change means reading again.
-	jobPace    = 100 * time.Millisecond
-	listPace   = time.Second
-	retryAfter = time.Second
+	jobPace  = 100 * time.Millisecond
+	listPace = time.Second
+	maxPause = 5 * time.Second
 )
 
 // WatchJob raises the signal whenever Consul or Nomad may have news of a job, until ctx ends.
@@ -54,15 +55,22 @@ func (c *Cluster) watchKeys(ctx context.Context, dir string, pace time.Duration,
 	})
 }
 
-// watchIndex repeats a blocking query. An error counts as news: the reader will meet it too.
-func watchIndex(ctx context.Context, pace time.Duration, changed wake.Signal, query func(ctx context.Context, after uint64) (uint64, error)) {
+// blockingQuery waits for an index beyond after, unless that is 0. It returns 0 with an error.
+type blockingQuery func(ctx context.Context, after uint64) (uint64, error)
+
+// watchIndex repeats a query. It raises the signal after an error too, so that the reader reports it.
+func watchIndex(ctx context.Context, pace time.Duration, changed wake.Signal, query blockingQuery) {
+	backoff := retry.New(time.Second, maxPause)
 	for index, pause := uint64(0), time.Duration(0); wake.Sleep(ctx, pause); changed.Raise() {
 		request, cancel := context.WithTimeout(ctx, watchTime+RequestTime)
 		var err error
 		index, err = query(request, index)
 		cancel()
-		if pause = pace; err != nil {
-			pause = retryAfter
+		if err != nil {
+			pause = backoff.Next()
+		} else {
+			pause = pace
+			backoff.Reset()
 		}
 	}
 }

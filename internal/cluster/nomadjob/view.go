@@ -7,6 +7,7 @@ import (
 
 	nomad "github.com/hashicorp/nomad/api"
 
+	"nomad-driver-elastic/internal/base/retry"
 	"nomad-driver-elastic/internal/base/wake"
 	"nomad-driver-elastic/internal/core/run"
 )
@@ -14,8 +15,9 @@ import (
 const (
 	watchTime = time.Minute
 	// readPace bounds the load while many allocations change at once.
-	readPace   = 100 * time.Millisecond
-	retryAfter = time.Second
+	readPace = 100 * time.Millisecond
+	// maxPause is short, as a coordinator sees no change of the count meanwhile.
+	firstPause, maxPause = 500 * time.Millisecond, 4 * time.Second
 )
 
 // indexes are those of the job, its evaluations and its allocations.
@@ -30,16 +32,22 @@ func Read(ctx context.Context, client *nomad.Client, namespace, jobID string) (*
 // Watch reports the job each time it changes, until ctx ends. While Nomad's API is away it
 // reports nil with the reason.
 func Watch(ctx context.Context, client *nomad.Client, namespace, jobID string, report func(*run.Job, error)) {
+	backoff := retry.New(firstPause, maxPause)
 	for ctx.Err() == nil {
 		view, seen, err := read(ctx, client, namespace, jobID)
 		if ctx.Err() != nil {
 			return
 		}
 		report(view, err)
-		if err != nil {
-			wake.Sleep(ctx, retryAfter)
-		} else if wake.Sleep(ctx, readPace) {
-			awaitChange(ctx, client, namespace, jobID, seen)
+		readAt := time.Now()
+		if err == nil && wake.Sleep(ctx, readPace) {
+			err = awaitChange(ctx, client, namespace, jobID, seen)
+		}
+		// A proxy may cut off every long wait, which is no reason to pause.
+		if err != nil && time.Since(readAt) < maxPause {
+			backoff.Wait(ctx)
+		} else {
+			backoff.Reset()
 		}
 	}
 }
@@ -78,8 +86,8 @@ func read(ctx context.Context, client *nomad.Client, namespace, jobID string) (*
 	return view, indexes{jobMeta.LastIndex, evalMeta.LastIndex, allocMeta.LastIndex}, nil
 }
 
-// awaitChange returns when any of the three changes, or on an error, which the next read reports.
-func awaitChange(ctx context.Context, client *nomad.Client, namespace, jobID string, seen indexes) {
+// awaitChange returns when the job, its evaluations or its allocations change, or after watchTime.
+func awaitChange(ctx context.Context, client *nomad.Client, namespace, jobID string, seen indexes) error {
 	ctx, cancel := context.WithTimeout(ctx, watchTime)
 	defer cancel()
 	after := func(index uint64) *nomad.QueryOptions {
@@ -87,8 +95,13 @@ func awaitChange(ctx context.Context, client *nomad.Client, namespace, jobID str
 		waiting.WaitIndex = index
 		return waiting
 	}
-	go func() { defer cancel(); _, _, _ = client.Jobs().Info(jobID, after(seen[0])) }()
-	go func() { defer cancel(); _, _, _ = client.Jobs().Evaluations(jobID, after(seen[1])) }()
-	go func() { defer cancel(); _, _, _ = client.Jobs().Allocations(jobID, false, after(seen[2])) }()
-	<-ctx.Done()
+	done := make(chan error, len(seen))
+	go func() { _, _, err := client.Jobs().Info(jobID, after(seen[0])); done <- err }()
+	go func() { _, _, err := client.Jobs().Evaluations(jobID, after(seen[1])); done <- err }()
+	go func() { _, _, err := client.Jobs().Allocations(jobID, false, after(seen[2])); done <- err }()
+	err := <-done
+	if ctx.Err() != nil {
+		return nil
+	}
+	return err
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math/rand/v2"
 	"slices"
 	"time"
 
@@ -12,6 +13,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 	nomad "github.com/hashicorp/nomad/api"
 
+	"nomad-driver-elastic/internal/base/retry"
 	"nomad-driver-elastic/internal/base/wake"
 	"nomad-driver-elastic/internal/cluster/store"
 	"nomad-driver-elastic/internal/core/run"
@@ -53,6 +55,8 @@ type Arbiter struct {
 	// adopted holds the records that this driver tends. Others only step in when one is overdue.
 	adopted map[store.JobID]sighting
 	scanned time.Time
+
+	roundErrors, unreadableRecords warning
 }
 
 // sighting times a record by this machine's clock, as the author's may be off.
@@ -62,20 +66,44 @@ type sighting struct {
 	checked time.Time
 }
 
+// warning keeps an error that repeats from filling the log.
+type warning struct{ last string }
+
+func (w *warning) log(logger hclog.Logger, message string, err error) {
+	if err != nil && err.Error() != w.last {
+		logger.Warn(message, "error", err)
+	}
+	w.last = fmt.Sprint(err)
+}
+
 // Run works until ctx ends.
 func (a *Arbiter) Run(ctx context.Context) {
-	a.adopted = map[store.JobID]sighting{}
 	pace := min(a.Settings.YieldAfter/4, 5*time.Second)
-	for complaint := ""; ; {
-		err := errors.Join(bounded(ctx, a.tendRecords), bounded(ctx, a.watchTasks))
-		if err != nil && ctx.Err() == nil && err.Error() != complaint {
-			a.Logger.Warn("trouble with jobs that yield to each other", "error", err)
+	backoff := retry.New(2*pace, 6*pace)
+	for {
+		err := a.round(ctx)
+		if ctx.Err() != nil {
+			return
 		}
-		complaint = fmt.Sprint(err)
-		if !wake.Sleep(ctx, pace) {
+		a.roundErrors.log(a.Logger, "checking which jobs should yield or return", err)
+		// The jitter keeps the drivers of a cluster from asking at once.
+		pause := pace/2 + rand.N(pace)
+		if err != nil {
+			pause = backoff.Next()
+		} else {
+			backoff.Reset()
+		}
+		if !wake.Sleep(ctx, pause) {
 			return
 		}
 	}
+}
+
+func (a *Arbiter) round(ctx context.Context) error {
+	if a.adopted == nil {
+		a.adopted = map[store.JobID]sighting{}
+	}
+	return errors.Join(bounded(ctx, a.tendRecords), bounded(ctx, a.watchTasks))
 }
 
 func bounded(ctx context.Context, work func(context.Context) error) error {
@@ -183,7 +211,9 @@ func (a *Arbiter) tendRecords(ctx context.Context) error {
 	restarted := a.scanned.IsZero()
 	a.scanned = time.Now()
 	maps.DeleteFunc(a.adopted, func(id store.JobID, _ sighting) bool { return records[id].index == 0 })
-	errs := []error{err}
+	// Reading again sooner or later would not help, so this is no failure of the round.
+	a.unreadableRecords.log(a.Logger, "some yield records cannot be read", err)
+	var errs []error
 	for id, record := range records {
 		overdue := time.Since(record.Until)
 		if record.State == Yielded && (restarted || overdue > 0) || overdue > staleAfter {

@@ -12,6 +12,7 @@ import (
 
 	consul "github.com/hashicorp/consul/api"
 
+	"nomad-driver-elastic/internal/base/retry"
 	"nomad-driver-elastic/internal/base/wake"
 	"nomad-driver-elastic/internal/core/run"
 )
@@ -19,6 +20,10 @@ import (
 const (
 	// RetryAfter is the pause before a failed request is made again.
 	RetryAfter = 200 * time.Millisecond
+	firstPause = 100 * time.Millisecond
+	// maxPause lets a member notice its lost key and write it again, with a pause before each, within
+	// the 2 s that a run waits for members after Consul has lost its data.
+	maxPause = 750 * time.Millisecond
 	// showAfter keeps passing states out of Consul's log, and its writes off the recovery path.
 	showAfter = 250 * time.Millisecond
 )
@@ -80,20 +85,35 @@ func (p *Presence) Err() error {
 func (p *Presence) Run(ctx context.Context) {
 	var loops sync.WaitGroup
 	defer loops.Wait()
-	first := true
+	startLoops := sync.OnceFunc(func() {
+		loops.Go(func() { p.guardKey(ctx) })
+		loops.Go(func() { p.keepCheck(ctx) })
+	})
+	backoff := p.newBackoff()
 	for {
 		err := p.publish(ctx)
 		p.setErr(&p.keyErr, err)
-		if err == nil && first {
-			first = false
-			loops.Go(func() { p.guardKey(ctx) })
-			loops.Go(func() { p.keepCheck(ctx) })
+		if err != nil {
+			if !backoff.Wait(ctx) {
+				return
+			}
+			continue
 		}
-		if (err != nil && !wake.Sleep(ctx, RetryAfter)) || (err == nil && !p.republish.Wait(ctx)) {
+		backoff.Reset()
+		startLoops()
+		if !p.republish.Wait(ctx) {
 			return
 		}
 	}
 }
+
+// newBackoff never pauses for longer than the time between heartbeats, so that a member is back
+// well within a lease of Consul's return.
+func (p *Presence) newBackoff() *retry.Backoff {
+	return retry.New(firstPause, min(p.heartbeatPeriod(), maxPause))
+}
+
+func (p *Presence) heartbeatPeriod() time.Duration { return p.self.Policy.Lease / 3 }
 
 func (p *Presence) setErr(field *error, err error) {
 	p.mu.Lock()
@@ -177,15 +197,17 @@ func (p *Presence) key() string { return p.job.dir + membersDir + p.self.ID }
 
 // guardKey has the key written again when it is deleted, altered or released.
 func (p *Presence) guardKey(ctx context.Context) {
+	backoff := p.newBackoff()
 	for after := uint64(0); ctx.Err() == nil; {
 		options, cancel := blocking(ctx, after)
 		pair, meta, err := p.job.client.KV().Get(p.key(), options)
 		cancel()
 		if err != nil {
 			after = 0
-			wake.Sleep(ctx, RetryAfter)
+			backoff.Wait(ctx)
 			continue
 		}
+		backoff.Reset()
 		// At the end of a quiet wait, only the latest value will do.
 		settled := meta.LastIndex == after
 		after = meta.LastIndex
@@ -206,10 +228,12 @@ func showDelay(members int) time.Duration {
 
 // keepCheck beats three times a lease, and shows each status that lasts.
 func (p *Presence) keepCheck(ctx context.Context) {
-	ticker := time.NewTicker(p.self.Policy.Lease / 3)
+	ticker := time.NewTicker(p.heartbeatPeriod())
 	defer ticker.Stop()
 	shown := p.currentStatus()
 	var due <-chan time.Time
+	// Heartbeats keep their pace. Only the further attempts to register back off.
+	backoff, pause := p.newBackoff(), time.Duration(0)
 	for {
 		register := false
 		select {
@@ -217,7 +241,7 @@ func (p *Presence) keepCheck(ctx context.Context) {
 			return
 		case <-p.reshow:
 			if due == nil {
-				due = time.After(showDelay(p.currentStatus().Members))
+				due = time.After(pause + showDelay(p.currentStatus().Members))
 			}
 			continue
 		case <-due:
@@ -228,9 +252,16 @@ func (p *Presence) keepCheck(ctx context.Context) {
 		err := p.job.beat(ctx, p.self, shown)
 		if ctx.Err() == nil && (register || err != nil) {
 			beatErr := err
-			if err = p.job.register(context.WithoutCancel(ctx), p.self, shown); err != nil || beatErr != nil {
+			err = p.job.register(context.WithoutCancel(ctx), p.self, shown)
+			if err != nil || beatErr != nil {
 				p.reshow.Raise()
 			}
+		}
+		if err != nil {
+			pause = backoff.Next()
+		} else {
+			pause = 0
+			backoff.Reset()
 		}
 		p.setErr(&p.checkErr, err)
 	}
