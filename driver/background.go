@@ -3,7 +3,6 @@ package driver
 import (
 	"context"
 
-	"nomad-driver-elastic/internal/base/retry"
 	"nomad-driver-elastic/internal/cluster/queue"
 )
 
@@ -15,22 +14,11 @@ func (d *driver) runBackground(ctx context.Context, s *settings) {
 		return
 	}
 	go d.collectEndedJobs(ctx, s)
-	for pauses := retry.New(firstProbePause, longestProbePause); ; {
-		// The fingerprint reports what keeps a client from being made.
-		consul, consulErr := s.consulClient()
-		nomad, nomadErr := s.nomadClient()
-		if consulErr == nil && nomadErr == nil {
-			arbiter := &queue.Arbiter{
-				Settings: s.gang, Consul: consul, Nomad: nomad, Prefix: s.Prefix,
-				Logger: d.log.Named("gang"), Tasks: d.queueTasks,
-			}
-			arbiter.Run(ctx)
-			return
-		}
-		if !pauses.Wait(ctx) {
-			return
-		}
+	arbiter := &queue.Arbiter{
+		Settings: s.gang, Consul: s.consulClient, Nomad: s.nomadClient, Prefix: s.Prefix,
+		Logger: d.log.Named("gang"), Tasks: d.queueTasks,
 	}
+	arbiter.Run(ctx)
 }
 
 func (d *driver) queueTasks() (tasks []queue.Task) {

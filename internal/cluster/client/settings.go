@@ -4,6 +4,7 @@ package client
 import (
 	"cmp"
 	"fmt"
+	"net/http"
 	"os"
 	"strings"
 
@@ -23,7 +24,13 @@ type Settings struct {
 
 // Consul returns a client for the settings.
 func (s Settings) Consul() (*consul.Client, error) {
+	return s.consulOver(consul.DefaultConfig().Transport)
+}
+
+// consulOver takes the transport, since Consul's client has no way to close its connections.
+func (s Settings) consulOver(transport *http.Transport) (*consul.Client, error) {
 	config := consul.DefaultConfig()
+	config.Transport = transport
 	config.Address = cmp.Or(s.Address, config.Address)
 	if s.CAFile != "" || s.CertFile != "" {
 		config.Scheme = "https"

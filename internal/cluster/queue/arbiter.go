@@ -41,13 +41,17 @@ type Task struct {
 // Arbiter is one driver's part in making jobs yield and return.
 type Arbiter struct {
 	Settings Settings
-	Consul   *consul.Client
-	Nomad    *nomad.Client
-	Prefix   string
-	Logger   hclog.Logger
+	// Consul and Nomad are asked before each round, as tokens may be renewed.
+	Consul func() (*consul.Client, error)
+	Nomad  func() (*nomad.Client, error)
+	Prefix string
+	Logger hclog.Logger
 	// Tasks returns the tasks to look after. It may leave out those whose workers are running.
 	Tasks func() []Task
 
+	// consul and nomad are the clients of this round.
+	consul *consul.Client
+	nomad  *nomad.Client
 	// stuckSince holds the stuck jobs whose coordinator is here.
 	stuckSince map[store.JobID]time.Time
 	// restUntil spares Consul the reads for runs that are training.
@@ -100,6 +104,12 @@ func (a *Arbiter) Run(ctx context.Context) {
 }
 
 func (a *Arbiter) round(ctx context.Context) error {
+	var consulErr, nomadErr error
+	a.consul, consulErr = a.Consul()
+	a.nomad, nomadErr = a.Nomad()
+	if err := errors.Join(consulErr, nomadErr); err != nil {
+		return err
+	}
 	if a.adopted == nil {
 		a.adopted = map[store.JobID]sighting{}
 	}
@@ -182,7 +192,7 @@ func (a *Arbiter) shortCoordinators(ctx context.Context) ([]Task, error) {
 
 func (a *Arbiter) consider(ctx context.Context, task Task, lacking map[store.JobID][]string) error {
 	// tendRecords reports the records that cannot be read, and a check-and-set protects them.
-	records, err := Records(ctx, a.Consul, a.Prefix)
+	records, err := Records(ctx, a.consul, a.Prefix)
 	if records == nil {
 		return err
 	}
@@ -203,7 +213,7 @@ func (a *Arbiter) tendRecords(ctx context.Context) error {
 	if len(a.adopted) == 0 && time.Since(a.scanned) < scanEvery {
 		return nil
 	}
-	records, err := Records(ctx, a.Consul, a.Prefix)
+	records, err := Records(ctx, a.consul, a.Prefix)
 	if records == nil {
 		return err
 	}

@@ -15,7 +15,7 @@ import (
 
 // lookUp returns nil if Nomad has no such job.
 func (a *Arbiter) lookUp(ctx context.Context, id store.JobID) (*contender, error) {
-	job, err := nomadjob.LookUp(ctx, a.Nomad, id.Namespace, id.Job)
+	job, err := nomadjob.LookUp(ctx, a.nomad, id.Namespace, id.Job)
 	if job == nil {
 		return nil, err
 	}
@@ -50,7 +50,7 @@ func (a *Arbiter) lookUpRegistration(ctx context.Context, r Registration) (*cont
 
 // readRun returns nil for a job without a readable run record.
 func (a *Arbiter) readRun(ctx context.Context, id store.JobID) (*run.Run, error) {
-	snapshot, _, err := store.Open(a.Consul, a.Prefix, id).ReadRun(ctx, 0)
+	snapshot, _, err := store.Open(a.consul, a.Prefix, id).ReadRun(ctx, 0)
 	if err != nil {
 		return nil, err
 	}
@@ -64,7 +64,7 @@ func short(record *run.Run) bool {
 // shortages returns what Nomad has run out of, for each job that waits for room. A job that no
 // node could take even when empty is left out.
 func (a *Arbiter) shortages(ctx context.Context) (map[store.JobID][]string, error) {
-	evals, _, err := a.Nomad.Evaluations().List((&nomad.QueryOptions{
+	evals, _, err := a.nomad.Evaluations().List((&nomad.QueryOptions{
 		Namespace: nomad.AllNamespacesNamespace,
 		Params:    map[string]string{"status": nomad.EvalStatusBlocked},
 	}).WithContext(ctx))

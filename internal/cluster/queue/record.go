@@ -164,7 +164,7 @@ func (a *Arbiter) save(ctx context.Context, r *Record) error {
 		return err
 	}
 	op := &consul.KVTxnOp{Verb: consul.KVCAS, Key: recordKey(a.Prefix, r.JobID), Value: value, Index: r.index}
-	saved, reply, _, err := a.Consul.Txn().Txn(consul.TxnOps{{KV: op}}, (&consul.QueryOptions{}).WithContext(ctx))
+	saved, reply, _, err := a.consul.Txn().Txn(consul.TxnOps{{KV: op}}, (&consul.QueryOptions{}).WithContext(ctx))
 	if err != nil {
 		return err
 	}
@@ -176,6 +176,6 @@ func (a *Arbiter) save(ctx context.Context, r *Record) error {
 }
 
 func (a *Arbiter) drop(ctx context.Context, r Record) error {
-	_, _, err := a.Consul.KV().DeleteCAS(&consul.KVPair{Key: recordKey(a.Prefix, r.JobID), ModifyIndex: r.index}, (&consul.WriteOptions{}).WithContext(ctx))
+	_, _, err := a.consul.KV().DeleteCAS(&consul.KVPair{Key: recordKey(a.Prefix, r.JobID), ModifyIndex: r.index}, (&consul.WriteOptions{}).WithContext(ctx))
 	return err
 }

@@ -36,7 +36,7 @@ func (a *Arbiter) yield(ctx context.Context, job, rival contender, previous Reco
 	if err := a.save(ctx, &record); err != nil {
 		return err
 	}
-	if _, err := a.Nomad.Jobs().TagVersion(job.Job, job.version, pinTag, record.Describe(), writeOptions(ctx, job)); err != nil {
+	if _, err := a.nomad.Jobs().TagVersion(job.Job, job.version, pinTag, record.Describe(), writeOptions(ctx, job)); err != nil {
 		a.Logger.Warn("nomad system gc would remove this job while it has yielded, as it could not be tagged", "job", job.Job, "error", err)
 	}
 	notify("Scaling to 0: " + record.Describe())
@@ -81,7 +81,7 @@ func (a *Arbiter) restore(ctx context.Context, next Record, job contender, group
 // It also fails where tagging did, and a tag that stays only keeps the job listed.
 func (a *Arbiter) unpin(ctx context.Context, job contender) {
 	for range job.version + uint64(2*len(job.counts)) + 1 {
-		if _, err := a.Nomad.Jobs().UntagVersion(job.Job, pinTag, writeOptions(ctx, job)); err != nil {
+		if _, err := a.nomad.Jobs().UntagVersion(job.Job, pinTag, writeOptions(ctx, job)); err != nil {
 			a.Logger.Debug("no more tags to remove", "job", job.Job, "reply", err)
 			return
 		}
@@ -90,7 +90,7 @@ func (a *Arbiter) unpin(ctx context.Context, job contender) {
 
 // scale sets one count, unless the job has changed since it was read.
 func (a *Arbiter) scale(ctx context.Context, job *contender, group Group, why string) error {
-	reply, _, err := a.Nomad.Jobs().ScaleWithRequest(job.Job, &nomad.ScalingRequest{
+	reply, _, err := a.nomad.Jobs().ScaleWithRequest(job.Job, &nomad.ScalingRequest{
 		Count:          new(int64(group.Count)),
 		Target:         map[string]string{"Job": job.Job, "Group": group.Name},
 		Message:        why,
