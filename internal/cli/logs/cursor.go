@@ -43,10 +43,10 @@ type cursor struct {
 	files []file
 	// The file being read is the one after finished. overlap is its last bytes before offset.
 	finished stamp
-	// twins counts the finished files with that stamp, as several can be filled in one tick of the clock.
-	twins   int
-	offset  int64
-	overlap []byte
+	// sameStamp counts the finished files with that stamp, as several can be filled in one tick of the clock.
+	sameStamp int
+	offset    int64
+	overlap   []byte
 	// caughtUp ends a round, so that a worker that never pauses cannot hold the others up.
 	caughtUp bool
 	// skipped is set when lines were deleted before they could be read.
@@ -148,9 +148,9 @@ func (c *cursor) fill(ctx context.Context) error {
 			c.caughtUp = true
 		case c.offset == current.size:
 			if c.finished != current.stamp {
-				c.finished, c.twins = current.stamp, 0
+				c.finished, c.sameStamp = current.stamp, 0
 			}
-			c.twins++
+			c.sameStamp++
 			c.rewind()
 		}
 		return nil
@@ -159,13 +159,13 @@ func (c *cursor) fill(ctx context.Context) error {
 	return nil
 }
 
-// position returns the index of the file being read. With the finished one gone, that is the
-// oldest, or else it is gone too.
+// position returns the index of the file being read. If the last finished file was deleted, it
+// returns the oldest, and the overlap shows whether that is still the same file.
 func (c *cursor) position() (at int) {
-	twins := 0
+	sameStamp := 0
 	for i, f := range c.files {
-		if f.name != c.name && f.stamp == c.finished && twins < c.twins {
-			at, twins = i+1, twins+1
+		if f.name != c.name && f.stamp == c.finished && sameStamp < c.sameStamp {
+			at, sameStamp = i+1, sameStamp+1
 		}
 	}
 	return at

@@ -39,11 +39,11 @@ type source struct {
 	folder  folder
 	label   string
 	cursors map[string]*cursor
-	// err is the trouble in this round, and told what was last said of it.
-	err  error
-	told string
-	// ended is true once the allocation has, and drained once it was read after that.
-	ended, drained bool
+	// err is this round's error, and warned is the last one that the user was told of.
+	err    error
+	warned string
+	// ended is true once the allocation has ended, and readToEnd once its logs were read after that.
+	ended, readToEnd bool
 }
 
 // open begins a round, and fetches the first chunk of each log.

@@ -29,7 +29,7 @@ type Reader struct {
 	Client *nomad.Client
 	Filter Filter
 	Emit   func(Line)
-	// Warn is told once of each trouble that leaves lines out.
+	// Warn is called once for each error that leaves lines out.
 	Warn func(string)
 
 	sources map[allocTask]*source
@@ -56,8 +56,8 @@ func (r *Reader) Read(ctx context.Context, facts *remote.Facts) error {
 		if client.Refused(s.err) {
 			return s.err
 		}
-		if s.err != nil && s.err.Error() != s.told {
-			s.told = s.err.Error()
+		if s.err != nil && s.err.Error() != s.warned {
+			s.warned = s.err.Error()
 			r.Warn(fmt.Sprintf("the logs of %s cannot be read: %v", s.label, s.err))
 		}
 		for _, c := range s.cursors {
@@ -66,7 +66,7 @@ func (r *Reader) Read(ctx context.Context, facts *remote.Facts) error {
 				r.Warn(fmt.Sprintf("lines of %s in %s were deleted before they could be read", c.name, s.label))
 			}
 		}
-		s.drained = s.ended
+		s.readToEnd = s.ended
 	}
 	return nil
 }
@@ -114,7 +114,8 @@ func (r *Reader) due(facts *remote.Facts) (due []*source) {
 				}
 				r.sources[key] = s
 			}
-			if s.ended = !nomadjob.Live(alloc); !s.drained || !s.ended {
+			s.ended = !nomadjob.Live(alloc)
+			if !s.readToEnd || !s.ended {
 				due = append(due, s)
 			}
 		}

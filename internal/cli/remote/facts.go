@@ -33,7 +33,7 @@ type Facts struct {
 	BlockedBy  run.Obstacle
 	Scheduling bool
 	NomadErr   error
-	// Yield is the job's turn at making room for another. Its State is empty if it has had none.
+	// Yield is the job's yield record. Its State is empty if the job has never yielded.
 	Yield queue.Record
 }
 
@@ -46,7 +46,8 @@ func (c *Cluster) facts(ctx context.Context, id store.JobID, nomadErr error) (fa
 	facts = &Facts{ID: id, NomadErr: nomadErr}
 	// Nomad is asked first: once it calls the job dead, the record that is read next is final.
 	if nomadErr == nil {
-		if facts.NomadErr = c.askNomad(ctx, facts); facts.NomadErr != nil {
+		facts.NomadErr = c.askNomad(ctx, facts)
+		if facts.NomadErr != nil {
 			facts.Job, facts.Allocs = nil, nil
 		}
 	}
@@ -113,7 +114,8 @@ func (f *Facts) activeInNomad() bool {
 }
 
 func (c *Cluster) askNomad(ctx context.Context, facts *Facts) (err error) {
-	if facts.Job, err = c.Job(ctx, facts.ID); facts.Job == nil || len(nomadjob.Slots(facts.Job)) == 0 {
+	facts.Job, err = c.Job(ctx, facts.ID)
+	if facts.Job == nil || len(nomadjob.Slots(facts.Job)) == 0 {
 		return err
 	}
 	if facts.activeInNomad() {

@@ -21,7 +21,7 @@ const (
 	maxPause = 5 * time.Second
 )
 
-// WatchJob raises the signal whenever Consul or Nomad may have news of a job, until ctx ends.
+// WatchJob raises the signal whenever Consul or Nomad may have changed a job, until ctx ends.
 func (c *Cluster) WatchJob(ctx context.Context, id store.JobID) wake.Signal {
 	changed := wake.New()
 	go c.watchKeys(ctx, id.Dir(c.Prefix), jobPace, changed)

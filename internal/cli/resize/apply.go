@@ -20,7 +20,7 @@ func (p Plan) Apply(ctx context.Context, cluster *remote.Cluster, id store.JobID
 	if p.From == p.To {
 		return p.setNP(ctx, cluster, id, p.NP)
 	}
-	if err := p.foresee(ctx, cluster, id); err != nil {
+	if err := p.checkScalable(ctx, cluster, id); err != nil {
 		return err
 	}
 	if err := p.setNP(ctx, cluster, id, p.NP); err != nil {
@@ -36,8 +36,8 @@ func (p Plan) Apply(ctx context.Context, cluster *remote.Cluster, id store.JobID
 	return fmt.Errorf("%w; np is back at %s", err, p.Role.NP)
 }
 
-// foresee looks for the usual refusals first, since a key that is put back may have cost a generation.
-func (p Plan) foresee(ctx context.Context, cluster *remote.Cluster, id store.JobID) error {
+// checkScalable looks for the usual refusals first, since changing np and back may restart the workers.
+func (p Plan) checkScalable(ctx context.Context, cluster *remote.Cluster, id store.JobID) error {
 	request, cancel := context.WithTimeout(ctx, remote.RequestTime)
 	defer cancel()
 	deployment, _, err := cluster.Nomad.Jobs().LatestDeployment(id.Job, remote.Query(request, id.Namespace))
@@ -68,7 +68,7 @@ func (p Plan) setNP(ctx context.Context, cluster *remote.Cluster, id store.JobID
 	return cluster.ConsulError(cluster.Keys(id).SetNP(ctx, p.Role.Key, np), "write")
 }
 
-// KeyPlan changes np alone, from Consul's account of the job, as Paddle's command does.
+// KeyPlan changes np alone, going by Consul alone, as Paddle's command does.
 func KeyPlan(facts *remote.Facts, status report.Job, request Request) (Plan, error) {
 	if status.State != report.Training && status.State != report.Waiting {
 		return Plan{}, fmt.Errorf("the job is not running (%s): %s", status.State, status.Reason)

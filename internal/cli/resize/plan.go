@@ -52,7 +52,7 @@ func NewPlan(facts *remote.Facts, status report.Job, request Request) (Plan, err
 		return Plan{}, err
 	}
 	if status.State == report.Stopped {
-		role.Key = "" // a new run seeds its own key
+		role.Key = "" // a new run writes its own key
 	}
 	if err := request.NP.CheckStep(role.Step); err != nil {
 		return Plan{}, fmt.Errorf("np = %q: %w", request.NP, err)
@@ -123,7 +123,7 @@ func rolesOf(record *run.Run, slots []run.Slot) (roles []run.Role) {
 	return roles
 }
 
-// pickRole defaults to the role that the plain np key speaks for.
+// pickRole defaults to the role that the plain np key applies to.
 func pickRole(roles []run.Role, typed string) (run.Role, error) {
 	var names []string
 	for _, role := range roles {
@@ -144,7 +144,8 @@ func pickGroup(slots []run.Slot, role, typed string) (picked run.Slot, others in
 	ofRole := slices.DeleteFunc(slices.Clone(slots), func(slot run.Slot) bool { return slot.Role != role })
 	var names []string
 	for _, slot := range ofRole {
-		if names = append(names, slot.Group); slot.Group == typed || (typed == "" && len(ofRole) == 1) {
+		names = append(names, slot.Group)
+		if slot.Group == typed || (typed == "" && len(ofRole) == 1) {
 			picked = slot
 		} else {
 			others += slot.Count

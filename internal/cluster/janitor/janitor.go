@@ -42,7 +42,7 @@ func ParseKeep(text string) (time.Duration, error) {
 	return keep, nil
 }
 
-// Janitor is one driver's share of the work.
+// Janitor sweeps on behalf of one driver. The drivers take turns.
 type Janitor struct {
 	Consul *consul.Client
 	Nomad  *nomad.Client
@@ -50,7 +50,7 @@ type Janitor struct {
 	Keep   time.Duration
 }
 
-// Run sweeps now and then until ctx ends. current is asked each time, as tokens may be renewed.
+// Run sweeps at random intervals until ctx ends. current is asked each time, as tokens may be renewed.
 func Run(ctx context.Context, keep time.Duration, current func() (Janitor, error), log hclog.Logger) {
 	period := keep / sweepsPerKeep
 	for keep > 0 && wake.Sleep(ctx, period/2+rand.N(period)) {
@@ -68,13 +68,13 @@ func Run(ctx context.Context, keep time.Duration, current func() (Janitor, error
 	}
 }
 
-// Sweep deletes what is due, unless another driver has swept lately. It goes on past a job that it
-// cannot judge, and leaves that job's keys.
+// Sweep deletes what is due, unless another driver has swept lately. If it cannot tell whether a
+// job has ended, it leaves that job's keys and goes on.
 func (j Janitor) Sweep(ctx context.Context, now time.Time) (deleted []store.JobID, err error) {
 	ctx, cancel := context.WithTimeout(ctx, sweepTime)
 	defer cancel()
-	book, mine, err := j.claim(ctx, now)
-	if !mine {
+	book, ourTurn, err := j.takeTurn(ctx, now)
+	if !ourTurn {
 		return nil, err
 	}
 	ids, err := store.List(ctx, j.Consul, j.Prefix)
@@ -82,52 +82,52 @@ func (j Janitor) Sweep(ctx context.Context, now time.Time) (deleted []store.JobI
 		return nil, err
 	}
 	earlier := book.Idle
-	book.Idle = map[string]sighting{}
+	book.Idle = map[string]idleEntry{}
 	var errs []error
 	for _, id := range ids {
 		name := id.Dir("")
-		seen, gone, err := j.tend(ctx, id, earlier[name], now)
+		entry, gone, err := j.sweepJob(ctx, id, earlier[name], now)
 		if err != nil {
 			errs = append(errs, fmt.Errorf("job %q in namespace %q: %w", id.Job, id.Namespace, err))
 		}
 		if gone {
 			deleted = append(deleted, id)
-		} else if seen.Index != 0 && len(book.Idle) < maxSightings {
-			book.Idle[name] = seen
+		} else if entry.Index != 0 && len(book.Idle) < maxIdleEntries {
+			book.Idle[name] = entry
 		}
 	}
 	_, err = j.save(ctx, &book)
 	return deleted, errors.Join(append(errs, err)...)
 }
 
-// tend deletes one job's keys if they are due. Otherwise it returns what to remember of them.
-func (j Janitor) tend(ctx context.Context, id store.JobID, before sighting, now time.Time) (seen sighting, deleted bool, err error) {
+// sweepJob deletes one job's keys if they are due. Otherwise it returns what to remember of them.
+func (j Janitor) sweepJob(ctx context.Context, id store.JobID, before idleEntry, now time.Time) (entry idleEntry, deleted bool, err error) {
 	job := store.Open(j.Consul, j.Prefix, id)
 	keys, index, err := job.ReadAll(ctx, 0)
 	if err != nil {
 		return before, false, err
 	}
 	if store.Alive(keys) || keys.Newer {
-		return sighting{}, false, nil
+		return idleEntry{}, false, nil
 	}
 	var since time.Time
 	switch {
 	case keys.Run != nil && keys.Run.Phase.Over() && !keys.Run.Ended.After(now):
 		since = keys.Run.Ended
 	case before.Index == index && !before.Since.After(now):
-		// A stopped run says nothing of when it stopped, and Consul keeps no times.
-		seen, since = before, before.Since
+		// The record of a stopped run has no time of ending, and Consul keeps no times.
+		entry, since = before, before.Since
 	default:
-		seen, since = sighting{Index: index, Since: now}, now
+		entry, since = idleEntry{Index: index, Since: now}, now
 	}
 	if now.Sub(since) < j.Keep {
-		return seen, false, nil
+		return entry, false, nil
 	}
 	if done, err := j.nomadIsDone(ctx, id, keys.Run); !done {
-		return seen, false, err
+		return entry, false, err
 	}
 	deleted, err = job.Delete(ctx, keys.Index)
-	return seen, deleted, err
+	return entry, deleted, err
 }
 
 // nomadIsDone reports whether Nomad can place no more allocations for the run, which may be nil.

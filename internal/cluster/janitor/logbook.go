@@ -15,8 +15,8 @@ const (
 	logbookFormat = 1
 	// logbookKey cannot be taken for a namespace, as the store escapes a leading dot.
 	logbookKey = "/.janitor"
-	// maxSightings keeps the logbook within Consul's limit. Further jobs wait their turn.
-	maxSightings = 500
+	// maxIdleEntries keeps the logbook within Consul's limit. Further jobs wait for a later sweep.
+	maxIdleEntries = 500
 )
 
 // logbook is the one key through which the drivers take turns, and remember across restarts.
@@ -24,35 +24,35 @@ type logbook struct {
 	Format int       `json:"format"`
 	Swept  time.Time `json:"swept"`
 	// Idle holds the jobs that have no members and no time of ending.
-	Idle    map[string]sighting `json:"idle,omitempty"`
-	Unknown format.Unknown      `json:"-"`
+	Idle    map[string]idleEntry `json:"idle,omitempty"`
+	Unknown format.Unknown       `json:"-"`
 
 	index uint64
 }
 
-// sighting says that a job's keys have been at one index since a time.
-type sighting struct {
+// idleEntry says since when a job's keys have been unchanged, and at which index.
+type idleEntry struct {
 	Index uint64    `json:"index"`
 	Since time.Time `json:"since"`
 
-	// stored is the JSON that it was read from. A sighting never changes, so writing that back keeps
+	// stored is the JSON that it was read from. An entry never changes, so writing that back keeps
 	// the fields of later releases, which format.Unknown cannot do inside a map.
 	stored string
 }
 
-// sightingFields is a sighting without its JSON methods.
-type sightingFields sighting
+// idleEntryFields is a idleEntry without its JSON methods.
+type idleEntryFields idleEntry
 
-func (s *sighting) UnmarshalJSON(data []byte) error {
+func (s *idleEntry) UnmarshalJSON(data []byte) error {
 	s.stored = string(data)
-	return json.Unmarshal(data, (*sightingFields)(s))
+	return json.Unmarshal(data, (*idleEntryFields)(s))
 }
 
-func (s sighting) MarshalJSON() ([]byte, error) {
+func (s idleEntry) MarshalJSON() ([]byte, error) {
 	if s.stored != "" {
 		return []byte(s.stored), nil
 	}
-	return json.Marshal(sightingFields(s))
+	return json.Marshal(idleEntryFields(s))
 }
 
 // decodeLogbook starts afresh from a damaged logbook, which only delays a deletion. It reports
@@ -64,8 +64,8 @@ func decodeLogbook(data []byte) (book logbook, usable bool) {
 	return book, true
 }
 
-// claim reports whether this driver is to sweep now.
-func (j Janitor) claim(ctx context.Context, now time.Time) (book logbook, mine bool, err error) {
+// takeTurn reports whether this driver is to sweep now.
+func (j Janitor) takeTurn(ctx context.Context, now time.Time) (book logbook, ourTurn bool, err error) {
 	pair, _, err := j.Consul.KV().Get(j.Prefix+logbookKey, (&consul.QueryOptions{}).WithContext(ctx))
 	if err != nil {
 		return book, false, err
@@ -82,8 +82,8 @@ func (j Janitor) claim(ctx context.Context, now time.Time) (book logbook, mine b
 		return book, false, nil
 	}
 	book.Format, book.Swept = logbookFormat, now
-	mine, err = j.save(ctx, &book)
-	return book, mine, err
+	ourTurn, err = j.save(ctx, &book)
+	return book, ourTurn, err
 }
 
 // save reports false if another driver has written the logbook since it was read.

@@ -125,11 +125,11 @@ func role(task *nomad.Task) string {
 // conflict finds a disagreement before any worker starts. The coordinator finds those that only
 // show on the clients.
 func conflict(job *nomad.Job) error {
-	type claim struct {
+	type groupPolicy struct {
 		group  string
 		policy run.Policy
 	}
-	claims := map[string]claim{}
+	byRole := map[string]groupPolicy{}
 	for _, group := range job.TaskGroups {
 		for _, task := range group.Tasks {
 			name := role(task)
@@ -138,9 +138,9 @@ func conflict(job *nomad.Job) error {
 			if task.Driver != DriverName || name == "" || !ok || (err != nil && text != "") {
 				continue
 			}
-			mine := claim{value(group.Name), run.Policy{NP: np}}
-			if other, seen := claims[name]; !seen {
-				claims[name] = mine
+			mine := groupPolicy{value(group.Name), run.Policy{NP: np}}
+			if other, seen := byRole[name]; !seen {
+				byRole[name] = mine
 			} else if err := run.Disagreement(name, other.group, other.policy, mine.group, mine.policy); err != nil {
 				return err
 			}

@@ -52,7 +52,7 @@ func Watch(ctx context.Context, client *nomad.Client, namespace, jobID string, r
 	}
 }
 
-// read goes in the order in which Nomad acts, so a finished evaluation's allocations are there.
+// read asks in the order in which Nomad acts, so it sees the allocations of each finished evaluation.
 func read(ctx context.Context, client *nomad.Client, namespace, jobID string) (*run.Job, indexes, error) {
 	ctx, cancel := context.WithTimeout(ctx, 15*time.Second)
 	defer cancel()

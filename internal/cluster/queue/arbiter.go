@@ -22,9 +22,9 @@ import (
 const (
 	// roundTimeout bounds the time between writing a record and scaling the job down.
 	roundTimeout = 15 * time.Second
-	// settleTime is how long a record must have stood still before its author counts as gone.
+	// settleTime is how long a record must be unchanged before the driver that wrote it counts as gone.
 	settleTime = 2 * roundTimeout
-	// scanEvery is how often an idle driver looks for records that nobody tends.
+	// scanEvery is how often an idle driver looks for records that no driver looks after.
 	scanEvery = time.Minute
 	// staleAfter is when any driver may clear away the record of a job that is back.
 	staleAfter = 24 * time.Hour
@@ -38,7 +38,7 @@ type Task struct {
 	Notify func(message string)
 }
 
-// Arbiter is one driver's part in making jobs yield and return.
+// Arbiter makes jobs yield and return. Each driver runs one.
 type Arbiter struct {
 	Settings Settings
 	// Consul and Nomad are asked before each round, as tokens may be renewed.
@@ -54,17 +54,17 @@ type Arbiter struct {
 	nomad  *nomad.Client
 	// stuckSince holds the stuck jobs whose coordinator is here.
 	stuckSince map[store.JobID]time.Time
-	// restUntil spares Consul the reads for runs that are training.
-	restUntil map[store.JobID]time.Time
-	// adopted holds the records that this driver tends. Others only step in when one is overdue.
-	adopted map[store.JobID]sighting
+	// skipUntil says when to read again the record of a run that was training.
+	skipUntil map[store.JobID]time.Time
+	// tracked holds the records that this driver looks after. Others only step in when one is overdue.
+	tracked map[store.JobID]recordTimes
 	scanned time.Time
 
 	roundErrors, unreadableRecords warning
 }
 
-// sighting times a record by this machine's clock, as the author's may be off.
-type sighting struct {
+// recordTimes times a record by this machine's clock, as that of its writer may be off.
+type recordTimes struct {
 	index   uint64
 	since   time.Time
 	checked time.Time
@@ -110,30 +110,30 @@ func (a *Arbiter) round(ctx context.Context) error {
 	if err := errors.Join(consulErr, nomadErr); err != nil {
 		return err
 	}
-	if a.adopted == nil {
-		a.adopted = map[store.JobID]sighting{}
+	if a.tracked == nil {
+		a.tracked = map[store.JobID]recordTimes{}
 	}
-	return errors.Join(bounded(ctx, a.tendRecords), bounded(ctx, a.watchTasks))
+	return errors.Join(withRoundTimeout(ctx, a.checkRecords), withRoundTimeout(ctx, a.checkTasks))
 }
 
-func bounded(ctx context.Context, work func(context.Context) error) error {
+func withRoundTimeout(ctx context.Context, work func(context.Context) error) error {
 	ctx, cancel := context.WithTimeout(ctx, roundTimeout)
 	defer cancel()
 	return work(ctx)
 }
 
-func (a *Arbiter) adopt(id store.JobID) {
-	if _, found := a.adopted[id]; !found {
-		a.adopted[id] = sighting{}
+func (a *Arbiter) track(id store.JobID) {
+	if _, found := a.tracked[id]; !found {
+		a.tracked[id] = recordTimes{}
 	}
 }
 
-// watchTasks makes a job yield once it has been stuck for long enough.
-func (a *Arbiter) watchTasks(ctx context.Context) error {
+// checkTasks makes a job yield once it has been stuck for long enough.
+func (a *Arbiter) checkTasks(ctx context.Context) error {
 	if !a.Settings.Enabled {
 		return nil
 	}
-	waiting, err := a.shortCoordinators(ctx)
+	waiting, err := a.waitingCoordinators(ctx)
 	var lacking map[store.JobID][]string
 	if err == nil && len(waiting) > 0 {
 		lacking, err = a.shortages(ctx)
@@ -154,22 +154,22 @@ func (a *Arbiter) watchTasks(ctx context.Context) error {
 		}
 		a.stuckSince[task.Job] = since
 		if time.Since(since) >= a.Settings.YieldAfter {
-			errs = append(errs, a.consider(ctx, task, lacking))
+			errs = append(errs, a.yieldIfNeeded(ctx, task, lacking))
 		}
 	}
 	return errors.Join(errs...)
 }
 
-// shortCoordinators returns the tasks that coordinate a run with too few members. So one driver
-// speaks for each job, however large.
-func (a *Arbiter) shortCoordinators(ctx context.Context) ([]Task, error) {
+// waitingCoordinators returns the tasks that coordinate a run with too few members. So one driver
+// decides for each job, however large.
+func (a *Arbiter) waitingCoordinators(ctx context.Context) ([]Task, error) {
 	var waiting []Task
 	runs := map[store.JobID]*run.Run{}
-	resting := map[store.JobID]time.Time{}
-	defer func() { a.restUntil = resting }()
+	skipped := map[store.JobID]time.Time{}
+	defer func() { a.skipUntil = skipped }()
 	for _, task := range a.Tasks() {
-		if until := a.restUntil[task.Job]; time.Now().Before(until) {
-			resting[task.Job] = until
+		if until := a.skipUntil[task.Job]; time.Now().Before(until) {
+			skipped[task.Job] = until
 			continue
 		}
 		record, read := runs[task.Job]
@@ -181,17 +181,18 @@ func (a *Arbiter) shortCoordinators(ctx context.Context) ([]Task, error) {
 			runs[task.Job] = record
 		}
 		switch {
-		case short(record) && record.Coordinator.Member == task.Member:
+		case lacksMembers(record) && record.Coordinator.Member == task.Member:
 			waiting = append(waiting, task)
 		case record != nil && record.Phase == run.Running:
-			resting[task.Job] = time.Now().Add(2 * a.Settings.YieldAfter)
+			skipped[task.Job] = time.Now().Add(2 * a.Settings.YieldAfter)
 		}
 	}
 	return waiting, nil
 }
 
-func (a *Arbiter) consider(ctx context.Context, task Task, lacking map[store.JobID][]string) error {
-	// tendRecords reports the records that cannot be read, and a check-and-set protects them.
+// yieldIfNeeded makes a stuck job yield if another has the better right to the room.
+func (a *Arbiter) yieldIfNeeded(ctx context.Context, task Task, lacking map[store.JobID][]string) error {
+	// checkRecords reports the records that cannot be read, and a check-and-set protects them.
 	records, err := Records(ctx, a.consul, a.Prefix)
 	if records == nil {
 		return err
@@ -208,64 +209,65 @@ func (a *Arbiter) consider(ctx context.Context, task Task, lacking map[store.Job
 	return nil
 }
 
-// tendRecords brings jobs back, and clears away records that are of no more use.
-func (a *Arbiter) tendRecords(ctx context.Context) error {
-	if len(a.adopted) == 0 && time.Since(a.scanned) < scanEvery {
+// checkRecords brings jobs back, and clears away records that are of no more use.
+func (a *Arbiter) checkRecords(ctx context.Context) error {
+	if len(a.tracked) == 0 && time.Since(a.scanned) < scanEvery {
 		return nil
 	}
 	records, err := Records(ctx, a.consul, a.Prefix)
 	if records == nil {
 		return err
 	}
-	// A driver that has just started may be the author of any record.
+	// A driver that has just started may have written any record.
 	restarted := a.scanned.IsZero()
 	a.scanned = time.Now()
-	maps.DeleteFunc(a.adopted, func(id store.JobID, _ sighting) bool { return records[id].index == 0 })
+	maps.DeleteFunc(a.tracked, func(id store.JobID, _ recordTimes) bool { return records[id].index == 0 })
 	// Reading again sooner or later would not help, so this is no failure of the round.
 	a.unreadableRecords.log(a.Logger, "some yield records cannot be read", err)
 	var errs []error
 	for id, record := range records {
 		overdue := time.Since(record.Until)
 		if record.State == Yielded && (restarted || overdue > 0) || overdue > staleAfter {
-			a.adopt(id)
+			a.track(id)
 		}
-		if _, mine := a.adopted[id]; mine {
-			errs = append(errs, a.tendRecord(ctx, record))
+		if _, mine := a.tracked[id]; mine {
+			errs = append(errs, a.checkRecord(ctx, record))
 		}
 	}
 	return errors.Join(errs...)
 }
 
-func (a *Arbiter) tendRecord(ctx context.Context, record Record) error {
-	seen := a.adopted[record.JobID]
+func (a *Arbiter) checkRecord(ctx context.Context, record Record) error {
+	seen := a.tracked[record.JobID]
 	if seen.index != record.index {
-		seen = sighting{index: record.index, since: time.Now()}
+		seen = recordTimes{index: record.index, since: time.Now()}
 	}
 	if record.State != Yielded && time.Since(seen.checked) < 2*a.Settings.YieldAfter {
 		return nil
 	}
 	seen.checked = time.Now()
-	a.adopted[record.JobID] = seen
+	a.tracked[record.JobID] = seen
 	job, err := a.lookUpRegistration(ctx, record.Registration)
 	if err != nil {
 		return err
 	}
 	var rival *contender
 	if record.State == Yielded {
-		// Not knowing of the rival must not keep the job away past its time.
-		if rival, err = a.lookUpRegistration(ctx, record.To.Registration); err != nil && time.Now().Before(record.Until) {
+		// A rival that cannot be read must not keep the job at 0 past its time.
+		rival, err = a.lookUpRegistration(ctx, record.To.Registration)
+		if err != nil && time.Now().Before(record.Until) {
 			return err
 		}
 	}
-	switch tend(record, job, rival, time.Since(seen.since) >= settleTime, time.Now()) {
+	switch nextStep(record, job, rival, time.Since(seen.since) >= settleTime, time.Now()) {
 	case forget:
 		if record.State == Yielded {
 			a.Logger.Info("a job that had yielded was stopped or removed, so it does not return", "job", record.Job)
 		}
 		if job != nil {
-			a.unpin(ctx, *job)
+			a.removeTag(ctx, *job)
 		}
-		return a.drop(ctx, record)
+		return a.remove(ctx, record)
 	case restore:
 		record.State = Returned
 		if err := a.restore(ctx, record, *job, zeroed(record, *job)); err != nil {

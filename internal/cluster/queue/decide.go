@@ -46,17 +46,19 @@ func (c contender) cannotYield(now time.Time) bool {
 	return c.record != nil && c.record.State == Refused && now.Before(c.record.Until)
 }
 
-// compareClaims puts the stronger claim first. The order is total, so of two jobs only one yields.
-func compareClaims(a, b contender) int {
+// comparePrecedence puts first the job that should get the room. The order is total, so of two jobs only one yields.
+func comparePrecedence(a, b contender) int {
 	return cmp.Or(cmp.Compare(b.priority, a.priority), cmp.Compare(a.CreateIndex, b.CreateIndex))
 }
 
 // couldHelp reports whether what c holds may be of use to another job. Only the scheduler can
-// evaluate constraints, so it errs towards yes: c cannot run as it is.
+// evaluate constraints, so it errs towards yes, which costs little as c is not training.
 func (c contender) couldHelp(other contender) bool {
 	samePool := c.pool == other.pool || c.pool == nomad.NodePoolAll || other.pool == nomad.NodePoolAll
 	sameDatacenter := slices.ContainsFunc(c.datacenters, func(mine string) bool {
-		return slices.ContainsFunc(other.datacenters, func(theirs string) bool { return matches(mine, theirs) || matches(theirs, mine) })
+		return slices.ContainsFunc(other.datacenters, func(theirs string) bool {
+			return matches(mine, theirs) || matches(theirs, mine)
+		})
 	})
 	return samePool && sameDatacenter && (c.hasDevices || !other.needsDevices)
 }
@@ -76,17 +78,17 @@ func yieldTo(self contender, others []contender, now time.Time) (contender, bool
 			return true
 		}
 		if other.stuck {
-			return compareClaims(self, other) < 0 && !other.cannotYield(now)
+			return comparePrecedence(self, other) < 0 && !other.cannotYield(now)
 		}
 		// A job that came back too early goes away again, or it would wait out its join_timeout
-		// beside the job that it made room for, or beside one that queued with it.
+		// beside the job that it made room for, or beside one that had yielded too.
 		cameBack := self.record != nil && self.record.State == Returned
 		return !cameBack || other.Registration != self.record.To.Registration && other.record == nil
 	})
 	if len(others) == 0 {
 		return contender{}, false
 	}
-	return slices.MinFunc(others, compareClaims), true
+	return slices.MinFunc(others, comparePrecedence), true
 }
 
 // step is what to do about a record.
@@ -100,9 +102,9 @@ const (
 	restore
 )
 
-// tend decides about a record. job and rival are nil if Nomad no longer has them. settled is
-// false while the record's author may still be scaling the job down.
-func tend(record Record, job, rival *contender, settled bool, now time.Time) step {
+// nextStep decides about a record. job and rival are nil if Nomad no longer has them. settled is
+// false while the driver that wrote the record may still be scaling the job down.
+func nextStep(record Record, job, rival *contender, settled bool, now time.Time) step {
 	switch {
 	case job == nil || job.stage.Withdrawn():
 		return forget
@@ -111,7 +113,7 @@ func tend(record Record, job, rival *contender, settled bool, now time.Time) ste
 	case record.State != Yielded:
 		return wait
 	case len(zeroed(record, *job)) < len(record.Groups):
-		// Either the author died half-way, or a user has given the job new counts.
+		// Either that driver died half-way, or a user has given the job new counts.
 		if settled {
 			return restore
 		}

@@ -63,7 +63,7 @@ func TestWhoYields(t *testing.T) {
 	}
 }
 
-func TestTend(t *testing.T) {
+func TestNextStep(t *testing.T) {
 	job := func(ps, workers int) *contender {
 		c := &contender{counts: []Group{{Name: "ps", Count: ps}, {Name: "workers", Count: workers}}, stage: nomadjob.Active}
 		if ps+workers == 0 {
@@ -96,7 +96,7 @@ func TestTend(t *testing.T) {
 		"a user scaled it to 0 later":  {Returned, job(0, 0), nil, true, time.Hour, forget, 0},
 	} {
 		record := Record{State: test.state, Groups: []Group{{Name: "ps", Count: 1}, {Name: "workers", Count: 4}}, Until: now.Add(time.Minute)}
-		got := tend(record, test.job, test.rival, test.settled, now.Add(test.elapsed))
+		got := nextStep(record, test.job, test.rival, test.settled, now.Add(test.elapsed))
 		if got != test.want || got == restore && len(zeroed(record, *test.job)) != test.zeroed {
 			t.Errorf("%s: got step %d, want %d", name, got, test.want)
 		}
@@ -108,8 +108,8 @@ func TestSettings(t *testing.T) {
 	if err != nil || !settings.Enabled {
 		t.Fatalf("%+v, %v", settings, err)
 	}
-	for attempt, want := range map[int]time.Duration{1: 2 * time.Minute, 3: 8 * time.Minute, 5: maxBackoff, 1000: maxBackoff} {
-		if got := settings.backoff(attempt); got != want {
+	for attempt, want := range map[int]time.Duration{1: 2 * time.Minute, 3: 8 * time.Minute, 5: maxTimeAtZero, 1000: maxTimeAtZero} {
+		if got := settings.timeAtZero(attempt); got != want {
 			t.Errorf("attempt %d stays away for %s, want %s", attempt, got, want)
 		}
 	}
@@ -137,7 +137,7 @@ func FuzzDecodeRecord(f *testing.F) {
 	f.Add(seed)
 	f.Fuzz(func(t *testing.T, data []byte) {
 		record, err := decodeRecord(data)
-		if err == nil && (record.Describe() == "" || (Settings{RetryAfter: maxBackoff}).backoff(record.Attempt+1) <= 0) {
+		if err == nil && (record.Describe() == "" || (Settings{RetryAfter: maxTimeAtZero}).timeAtZero(record.Attempt+1) <= 0) {
 			t.Fatalf("%+v", record)
 		}
 	})

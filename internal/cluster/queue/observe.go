@@ -57,7 +57,7 @@ func (a *Arbiter) readRun(ctx context.Context, id store.JobID) (*run.Run, error)
 	return snapshot.Run, nil
 }
 
-func short(record *run.Run) bool {
+func lacksMembers(record *run.Run) bool {
 	return record != nil && record.Phase == run.Forming && record.Short
 }
 
@@ -91,11 +91,11 @@ func (a *Arbiter) contenders(ctx context.Context, lacking map[store.JobID][]stri
 		stuck[id], stuck[record.To.JobID] = false, false
 	}
 	for id := range lacking {
-		run, err := a.readRun(ctx, id)
+		record, err := a.readRun(ctx, id)
 		if err != nil {
 			return nil, err
 		}
-		if short(run) {
+		if lacksMembers(record) {
 			stuck[id] = true
 		}
 	}

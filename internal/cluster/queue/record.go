@@ -20,14 +20,14 @@ const (
 	recordsDir = "/.yield"
 )
 
-// State is where a job's turn at yielding stands.
+// State says how far a job has got in yielding.
 type State string
 
 // The states.
 const (
 	// Yielded means that the job is at 0, or on its way there.
 	Yielded State = "yielded"
-	// Returned means that it has its counts again. The record stays for the sake of the back-off.
+	// Returned means that it has its counts again. The record stays, to count the attempts.
 	Returned State = "returned"
 	// Refused means that Nomad would not scale it.
 	Refused State = "refused"
@@ -175,7 +175,7 @@ func (a *Arbiter) save(ctx context.Context, r *Record) error {
 	return nil
 }
 
-func (a *Arbiter) drop(ctx context.Context, r Record) error {
+func (a *Arbiter) remove(ctx context.Context, r Record) error {
 	_, _, err := a.consul.KV().DeleteCAS(&consul.KVPair{Key: recordKey(a.Prefix, r.JobID), ModifyIndex: r.index}, (&consul.WriteOptions{}).WithContext(ctx))
 	return err
 }

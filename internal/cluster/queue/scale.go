@@ -12,9 +12,9 @@ import (
 	"nomad-driver-elastic/internal/cluster/client"
 )
 
-// pinTag names a version of each job that is at 0. Nomad takes such a batch job for finished,
+// yieldedTag names a version of each job that is at 0. Nomad takes such a batch job for finished,
 // and its garbage collector would remove it, were it not for a tag.
-const pinTag = "elastic-yielded"
+const yieldedTag = "elastic-yielded"
 
 // yield writes down a job's counts and then scales it to 0. previous is whatever is under its key.
 func (a *Arbiter) yield(ctx context.Context, job, rival contender, previous Record, notify func(string)) error {
@@ -30,13 +30,13 @@ func (a *Arbiter) yield(ctx context.Context, job, rival contender, previous Reco
 		record.Attempt += job.record.Attempt
 		record.Unknown = job.record.Unknown
 	}
-	record.Until = time.Now().Add(a.Settings.backoff(record.Attempt))
+	record.Until = time.Now().Add(a.Settings.timeAtZero(record.Attempt))
 	// Even a write that seems to fail may have happened.
-	a.adopt(job.JobID)
+	a.track(job.JobID)
 	if err := a.save(ctx, &record); err != nil {
 		return err
 	}
-	if _, err := a.nomad.Jobs().TagVersion(job.Job, job.version, pinTag, record.Describe(), writeOptions(ctx, job)); err != nil {
+	if _, err := a.nomad.Jobs().TagVersion(job.Job, job.version, yieldedTag, record.Describe(), writeOptions(ctx, job)); err != nil {
 		a.Logger.Warn("nomad system gc would remove this job while it has yielded, as it could not be tagged", "job", job.Job, "error", err)
 	}
 	notify("Scaling to 0: " + record.Describe())
@@ -73,15 +73,15 @@ func (a *Arbiter) restore(ctx context.Context, next Record, job contender, group
 	if next.State == Returned {
 		next.Problem = ""
 	}
-	a.unpin(ctx, job)
+	a.removeTag(ctx, job)
 	return a.save(ctx, &next)
 }
 
-// unpin removes the tag until Nomad finds no more, as each scaling copies it to the new version.
+// removeTag removes the tag until Nomad finds no more, as each scaling copies it to the new version.
 // It also fails where tagging did, and a tag that stays only keeps the job listed.
-func (a *Arbiter) unpin(ctx context.Context, job contender) {
+func (a *Arbiter) removeTag(ctx context.Context, job contender) {
 	for range job.version + uint64(2*len(job.counts)) + 1 {
-		if _, err := a.nomad.Jobs().UntagVersion(job.Job, pinTag, writeOptions(ctx, job)); err != nil {
+		if _, err := a.nomad.Jobs().UntagVersion(job.Job, yieldedTag, writeOptions(ctx, job)); err != nil {
 			a.Logger.Debug("no more tags to remove", "job", job.Job, "reply", err)
 			return
 		}

@@ -1,5 +1,6 @@
 // Package queue breaks the deadlock of jobs that each hold part of the cluster while none has its
-// minimum. The one with the weakest claim yields: it is scaled to 0, and back later.
+// minimum. The one with the lowest priority, or else the youngest, yields: it is scaled to 0, and
+// back later.
 //
 // A job must never be left at 0, so:
 //
@@ -18,10 +19,10 @@ import (
 	"time"
 )
 
-// maxBackoff is far below the 4 hours for which Nomad keeps a batch job that has nothing running.
-const maxBackoff = 30 * time.Minute
+// maxTimeAtZero is far below the 4 hours for which Nomad keeps a batch job that has nothing running.
+const maxTimeAtZero = 30 * time.Minute
 
-// Block is the gang block as typed. The zero value stands for an absent one.
+// Block is the plugin's "gang" block as typed. The zero value stands for an absent one.
 type Block struct {
 	Enabled    *bool  `json:"enabled"`
 	YieldAfter string `json:"yield_after"`
@@ -34,7 +35,7 @@ type Settings struct {
 	Enabled bool
 	// YieldAfter is how long a job must be stuck.
 	YieldAfter time.Duration
-	// RetryAfter is the longest that a job stays away the first time.
+	// RetryAfter is the longest that a job stays at 0 the first time.
 	RetryAfter time.Duration
 }
 
@@ -47,13 +48,13 @@ func (b Block) Settings() (Settings, error) {
 
 func parseDuration(field, text string) (time.Duration, error) {
 	duration, err := time.ParseDuration(strings.TrimSpace(text))
-	if err != nil || duration < time.Second || duration > maxBackoff {
+	if err != nil || duration < time.Second || duration > maxTimeAtZero {
 		return 0, fmt.Errorf(`gang.%s = %q: want a duration from "1s" to "30m"`, field, text)
 	}
 	return duration, nil
 }
 
-// backoff doubles with each time that the job has yielded.
-func (s Settings) backoff(attempt int) time.Duration {
-	return min(s.RetryAfter<<min(max(attempt-1, 0), 16), maxBackoff)
+// timeAtZero doubles with each time that the job has yielded.
+func (s Settings) timeAtZero(attempt int) time.Duration {
+	return min(s.RetryAfter<<min(max(attempt-1, 0), 16), maxTimeAtZero)
 }

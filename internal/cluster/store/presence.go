@@ -24,8 +24,8 @@ const (
 	// maxPause lets a member notice its lost key and write it again, with a pause before each, within
 	// the 2 s that a run waits for members after Consul has lost its data.
 	maxPause = 750 * time.Millisecond
-	// showAfter keeps passing states out of Consul's log, and its writes off the recovery path.
-	showAfter = 250 * time.Millisecond
+	// minStatusDelay keeps short-lived statuses out of Consul's log, and their writes out of a recovery.
+	minStatusDelay = 250 * time.Millisecond
 )
 
 // Presence keeps one member's service, session and key in Consul, and puts them back whenever
@@ -34,7 +34,7 @@ type Presence struct {
 	job  *Job
 	self *run.Profile
 
-	changed, republish, reshow wake.Signal
+	changed, republish, reregister wake.Signal
 
 	mu      sync.Mutex
 	report  run.Report
@@ -45,10 +45,10 @@ type Presence struct {
 	keyErr, checkErr error
 }
 
-// NewPresence returns a presence that Run makes real. It raises changed when Session or Err changes.
+// NewPresence makes no request until Run. The presence raises changed when Session or Err changes.
 func (j *Job) NewPresence(self run.Profile, changed wake.Signal) *Presence {
 	return &Presence{
-		job: j, self: &self, changed: changed, republish: wake.New(), reshow: wake.New(),
+		job: j, self: &self, changed: changed, republish: wake.New(), reregister: wake.New(),
 		status: run.Status{Activity: run.Waiting, NodeRank: -1, Sentence: "Starting"},
 	}
 }
@@ -63,7 +63,7 @@ func (p *Presence) Set(report run.Report, status run.Status) {
 	}
 	if status != p.status {
 		p.status = status
-		p.reshow.Raise()
+		p.reregister.Raise()
 	}
 }
 
@@ -74,7 +74,7 @@ func (p *Presence) Session() string {
 	return p.session
 }
 
-// Err says why the presence cannot be kept up at the moment.
+// Err says why the member's key or check cannot be written at the moment.
 func (p *Presence) Err() error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -86,8 +86,8 @@ func (p *Presence) Run(ctx context.Context) {
 	var loops sync.WaitGroup
 	defer loops.Wait()
 	startLoops := sync.OnceFunc(func() {
-		loops.Go(func() { p.guardKey(ctx) })
-		loops.Go(func() { p.keepCheck(ctx) })
+		loops.Go(func() { p.watchKey(ctx) })
+		loops.Go(func() { p.sendHeartbeats(ctx) })
 	})
 	backoff := p.newBackoff()
 	for {
@@ -153,9 +153,9 @@ func (p *Presence) publish(ctx context.Context) error {
 
 func (p *Presence) openSession(ctx context.Context) (string, error) {
 	status := p.currentStatus()
-	// A session needs a check that is not critical, and that the servers know of. A beat revives
+	// A session needs a check that is not critical, and that the servers know of. A heartbeat revives
 	// an old check, and fails if there is none; registering sends it to the servers.
-	_ = p.job.beat(ctx, p.self, status)
+	_ = p.job.heartbeat(ctx, p.self, status)
 	if err := p.job.register(ctx, p.self, status); err != nil {
 		return "", err
 	}
@@ -173,7 +173,7 @@ func (p *Presence) openSession(ctx context.Context) (string, error) {
 	p.session = session
 	p.mu.Unlock()
 	p.changed.Raise()
-	p.reshow.Raise()
+	p.reregister.Raise()
 	return session, nil
 }
 
@@ -195,8 +195,8 @@ func (p *Presence) acquire(ctx context.Context, session string) error {
 
 func (p *Presence) key() string { return p.job.dir + membersDir + p.self.ID }
 
-// guardKey has the key written again when it is deleted, altered or released.
-func (p *Presence) guardKey(ctx context.Context) {
+// watchKey asks for the key to be written again when it is deleted, altered or released.
+func (p *Presence) watchKey(ctx context.Context) {
 	backoff := p.newBackoff()
 	for after := uint64(0); ctx.Err() == nil; {
 		options, cancel := blocking(ctx, after)
@@ -208,7 +208,7 @@ func (p *Presence) guardKey(ctx context.Context) {
 			continue
 		}
 		backoff.Reset()
-		// At the end of a quiet wait, only the latest value will do.
+		// After a wait in which nothing changed, no write is under way, so only the latest value is right.
 		settled := meta.LastIndex == after
 		after = meta.LastIndex
 		p.mu.Lock()
@@ -220,14 +220,15 @@ func (p *Presence) guardKey(ctx context.Context) {
 	}
 }
 
-// showDelay lets a large run re-form first, and then spreads its members' writes out.
-func showDelay(members int) time.Duration {
+// statusDelay is how long a status must last before it is shown. In a large run it is longer and more
+// random, so that the run re-forms first and the writes are spread out.
+func statusDelay(members int) time.Duration {
 	unit := time.Duration(members) * time.Millisecond
-	return showAfter + 4*unit + rand.N(10*unit+1)
+	return minStatusDelay + 4*unit + rand.N(10*unit+1)
 }
 
-// keepCheck beats three times a lease, and shows each status that lasts.
-func (p *Presence) keepCheck(ctx context.Context) {
+// sendHeartbeats updates the TTL check three times a lease, and shows each status that lasts.
+func (p *Presence) sendHeartbeats(ctx context.Context) {
 	ticker := time.NewTicker(p.heartbeatPeriod())
 	defer ticker.Stop()
 	shown := p.currentStatus()
@@ -239,9 +240,9 @@ func (p *Presence) keepCheck(ctx context.Context) {
 		select {
 		case <-ctx.Done():
 			return
-		case <-p.reshow:
+		case <-p.reregister:
 			if due == nil {
-				due = time.After(pause + showDelay(p.currentStatus().Members))
+				due = time.After(pause + statusDelay(p.currentStatus().Members))
 			}
 			continue
 		case <-due:
@@ -249,12 +250,12 @@ func (p *Presence) keepCheck(ctx context.Context) {
 		case <-ticker.C:
 		}
 		// Consul holds back a check's new output for minutes, unless the service is registered again.
-		err := p.job.beat(ctx, p.self, shown)
+		err := p.job.heartbeat(ctx, p.self, shown)
 		if ctx.Err() == nil && (register || err != nil) {
-			beatErr := err
+			heartbeatErr := err
 			err = p.job.register(context.WithoutCancel(ctx), p.self, shown)
-			if err != nil || beatErr != nil {
-				p.reshow.Raise()
+			if err != nil || heartbeatErr != nil {
+				p.reregister.Raise()
 			}
 		}
 		if err != nil {

@@ -92,7 +92,7 @@ func (j *Job) addMember(snapshot *run.Snapshot, id string, pair *consul.KVPair) 
 	return decoded
 }
 
-// ReadRun is ReadAll for the run record alone. Its indexes are its own.
+// ReadRun is ReadAll for the run record alone. Its index is good only for another ReadRun.
 func (j *Job) ReadRun(ctx context.Context, after uint64) (*run.Snapshot, uint64, error) {
 	options, cancel := blocking(ctx, after)
 	defer cancel()
@@ -115,7 +115,7 @@ func (j *Job) ReadRun(ctx context.Context, after uint64) (*run.Snapshot, uint64,
 	missing = j.addRun(snapshot, pair, pages)
 	j.mu.Unlock()
 	if len(missing) > 0 {
-		// A later generation may have replaced the pages meanwhile. Only one read of it all can tell.
+		// A later generation may have replaced the pages meanwhile. Only a read of all keys can tell.
 		snapshot, _, err = j.ReadAll(ctx, 0)
 	}
 	return snapshot, meta.LastIndex, err

@@ -13,9 +13,9 @@ import (
 	"nomad-driver-elastic/internal/core/run"
 )
 
-// forgetAfter is when Consul drops the service of a member that nobody cleaned up after. It is
+// deregisterAfter is when Consul drops the service of a member that did not remove it. It is
 // the shortest time that Consul allows.
-const forgetAfter = "1m"
+const deregisterAfter = "1m"
 
 func (j *Job) serviceID(member string) string { return j.id.Service() + "-" + member }
 
@@ -38,7 +38,7 @@ func (j *Job) register(ctx context.Context, self *run.Profile, status run.Status
 		Meta:    map[string]string{"alloc": self.Alloc, "task": fmt.Sprintf("%.100s", self.Task), "namespace": j.id.Namespace},
 		Check: &consul.AgentServiceCheck{
 			CheckID: j.checkID(self.ID), Name: "Elastic member", TTL: self.Policy.Lease.String(),
-			Status: health(status), DeregisterCriticalServiceAfter: forgetAfter,
+			Status: health(status), DeregisterCriticalServiceAfter: deregisterAfter,
 			// The Consul UI shows the notes of a TTL check, and not its output.
 			Notes: status.Sentence,
 		},
@@ -58,9 +58,9 @@ func (j *Job) register(ctx context.Context, self *run.Profile, status run.Status
 	return j.explain(j.client.Agent().ServiceRegisterOpts(service, consul.ServiceRegisterOpts{}.WithContext(ctx)))
 }
 
-// beat keeps the member's check, and so its session, alive. While the status stays the same it
+// heartbeat keeps the member's check, and so its session, alive. While the status stays the same it
 // goes no further than the local Consul agent.
-func (j *Job) beat(ctx context.Context, self *run.Profile, status run.Status) error {
+func (j *Job) heartbeat(ctx context.Context, self *run.Profile, status run.Status) error {
 	ctx, cancel := context.WithTimeout(ctx, max(self.Policy.Lease, time.Second))
 	defer cancel()
 	return j.explain(j.client.Agent().UpdateTTLOpts(j.checkID(self.ID), status.Sentence, health(status), query(ctx)))

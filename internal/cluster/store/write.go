@@ -109,7 +109,8 @@ func (j *Job) transact(ctx context.Context, check *consul.KVTxnOp, ops ...*consu
 		return false, j.explain(err)
 	}
 	for _, failure := range reply.Errors {
-		if err := errors.New(failure.What); client.Refused(err) {
+		err := errors.New(failure.What)
+		if client.Refused(err) {
 			return false, j.explain(err)
 		}
 	}
