@@ -37,11 +37,11 @@ func effectOf(args ...string) (effect string, err error) {
 	if strings.HasPrefix(job.Name, "train-") {
 		job.Name = "random"
 	}
-	effect, err = job.HCL()
+	effect = job.HCL()
 	if slices.ContainsFunc(options.Notes, func(note string) bool { return strings.HasPrefix(note, "Ignoring") }) {
 		effect += "ignored"
 	}
-	return effect, err
+	return effect, nil
 }
 
 // This test sets variables, so it runs alone.

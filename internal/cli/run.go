@@ -69,11 +69,7 @@ func (r *runCommand) run(ctx context.Context, cluster *remote.Cluster, command [
 		r.errs.say("%s", note)
 	}
 	if r.print {
-		source, err := job.HCL()
-		if err != nil {
-			return err
-		}
-		return r.out.write(source)
+		return r.out.write(job.HCL())
 	}
 
 	interrupted, release := signal.NotifyContext(ctx, syscall.SIGINT, syscall.SIGTERM)

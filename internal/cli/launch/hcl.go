@@ -1,18 +1,104 @@
 package launch
 
 import (
-	"bytes"
+	"maps"
+	"slices"
 	"strings"
-	"text/template"
 
+	"github.com/hashicorp/hcl/v2/hclsyntax"
 	"github.com/hashicorp/hcl/v2/hclwrite"
+	"github.com/zclconf/go-cty/cty"
+
+	"nomad-driver-elastic/internal/core/jobspec"
 )
 
 // HCL returns the jobspec.
-func (j *Job) HCL() (string, error) {
-	var text bytes.Buffer
-	err := jobTemplate.Execute(&text, j)
-	return string(hclwrite.Format(text.Bytes())), err
+func (j *Job) HCL() string {
+	file := hclwrite.NewEmptyFile()
+	job := body{file.Body()}.labelledBlock("job", j.Name)
+	job.text("type", "batch")
+	job.text("namespace", j.Namespace)
+	if j.NodePool != "" {
+		job.text("node_pool", j.NodePool)
+	}
+
+	group := job.labelledBlock("group", "workers")
+	group.number("count", j.NP.Max)
+	group.comment("The driver restarts workers. Nomad replaces a member that is lost.")
+	restart := body{group.AppendNewBlock("restart", nil).Body()}
+	restart.number("attempts", 0)
+	restart.text("mode", "fail")
+	reschedule := group.block("reschedule")
+	reschedule.number("attempts", 3)
+	reschedule.text("interval", "1h")
+	reschedule.text("delay", "5s")
+
+	j.writeTask(group.labelledBlock("task", "train"))
+	return string(file.Bytes())
+}
+
+func (j *Job) writeTask(task body) {
+	task.text("driver", "elastic")
+	task.comment("Above stop_grace, so that the workers have time to checkpoint.")
+	task.text("kill_timeout", j.KillTimeout.String())
+	writeConfig(task.block("config"), j.Config)
+
+	if len(j.Env) > 0 {
+		env := task.block("env")
+		for _, name := range slices.Sorted(maps.Keys(j.Env)) {
+			env.text(name, j.Env[name])
+		}
+	}
+
+	resources := task.block("resources")
+	resources.number("cpu", j.CPU)
+	resources.number("memory", j.Memory)
+	if j.Devices > 0 {
+		resources.labelledBlock("device", j.Device).number("count", j.Devices)
+	}
+
+	for _, file := range j.Files {
+		perms := "644"
+		if file.Executable {
+			perms = "755"
+		}
+		template := task.block("template")
+		template.text("destination", j.Config.WorkDir+"/"+file.Path)
+		template.text("perms", perms)
+		template.text("change_mode", "noop")
+		template.expression("data", templateData(file.Data))
+	}
+}
+
+func writeConfig(config body, raw jobspec.Raw) {
+	optionalText := func(name string, text *string) {
+		if text != nil {
+			config.expression(name, configValue(*text))
+		}
+	}
+	config.expression("framework", configValue(raw.Framework))
+	config.expression("command", configValue(raw.Command))
+	config.expression("args", configList(raw.Args))
+	config.expression("work_dir", configValue(raw.WorkDir))
+	config.optionalNumber("max_restarts", raw.MaxRestarts)
+	optionalText("np", raw.NP)
+	config.optionalNumber("nproc", raw.NProc)
+	if raw.Role != "" {
+		config.expression("role", configValue(raw.Role))
+	}
+	if len(raw.Preload) > 0 {
+		config.expression("preload", configList(raw.Preload))
+	}
+	optionalText("hang_timeout", raw.HangTimeout)
+	optionalText("join_timeout", raw.JoinTimeout)
+	optionalText("stop_grace", raw.StopGrace)
+	optionalText("settle", raw.Settle)
+	if raw.Paddle != nil {
+		paddle := config.block("paddle")
+		paddle.optionalNumber("elastic_level", raw.Paddle.ElasticLevel)
+		paddle.SetAttributeValue("sort_ip", cty.BoolVal(raw.Paddle.SortIP))
+		paddle.optionalNumber("start_port", raw.Paddle.StartPort)
+	}
 }
 
 func configValue(text string) string { return quote(literal(text)) }
@@ -25,108 +111,45 @@ func configList(texts []string) string {
 	return "[" + strings.Join(quoted, ", ") + "]"
 }
 
-var jobTemplate = template.Must(template.New("job").Funcs(template.FuncMap{
-	"quote": quote, "value": configValue, "list": configList, "data": templateData,
-}).Parse(`job {{quote .Name}} {
-type = "batch"
-namespace = {{quote .Namespace}}
-{{- with .NodePool}}
-node_pool = {{quote .}}
-{{- end}}
+// body is the inside of a block. All text goes through quote, as hclwrite's own escaping changes some.
+type body struct{ *hclwrite.Body }
 
-group "workers" {
-count = {{.NP.Max}}
-
-# The driver restarts workers. Nomad replaces a member that is lost.
-restart {
-attempts = 0
-mode = "fail"
+func (b body) block(kind string) body {
+	b.AppendNewline()
+	return body{b.AppendNewBlock(kind, nil).Body()}
 }
 
-reschedule {
-attempts = 3
-interval = "1h"
-delay = "5s"
+func (b body) labelledBlock(kind, label string) body {
+	if len(b.Attributes()) > 0 {
+		b.AppendNewline()
+	}
+	block := b.AppendNewBlock(kind, []string{"label"})
+	// A label cannot be given as tokens, so the placeholder's token is rewritten.
+	for _, token := range block.BuildTokens(nil) {
+		if token.Type == hclsyntax.TokenQuotedLit {
+			quoted := quote(label)
+			token.Bytes = []byte(quoted[1 : len(quoted)-1])
+		}
+	}
+	return body{block.Body()}
 }
 
-task "train" {
-driver = "elastic"
+func (b body) comment(text string) {
+	b.AppendNewline()
+	b.AppendUnstructuredTokens(hclwrite.Tokens{{Type: hclsyntax.TokenComment, Bytes: []byte("# " + text + "\n")}})
+}
 
-# Above stop_grace, so that the workers have time to checkpoint.
-kill_timeout = {{quote .KillTimeout.String}}
+// expression takes HCL source, which it leaves as it is.
+func (b body) expression(name, source string) {
+	b.SetAttributeRaw(name, hclwrite.Tokens{{Type: hclsyntax.TokenIdent, Bytes: []byte(source)}})
+}
 
-config {
-{{- with .Config}}
-framework = {{value .Framework}}
-command = {{value .Command}}
-args = {{list .Args}}
-work_dir = {{value .WorkDir}}
-max_restarts = {{.MaxRestarts}}
-{{- with .NP}}
-np = {{value .}}
-{{- end}}
-{{- with .NProc}}
-nproc = {{.}}
-{{- end}}
-{{- with .Role}}
-role = {{value .}}
-{{- end}}
-{{- with .Preload}}
-preload = {{list .}}
-{{- end}}
-{{- with .HangTimeout}}
-hang_timeout = {{value .}}
-{{- end}}
-{{- with .JoinTimeout}}
-join_timeout = {{value .}}
-{{- end}}
-{{- with .StopGrace}}
-stop_grace = {{value .}}
-{{- end}}
-{{- with .Settle}}
-settle = {{value .}}
-{{- end}}
-{{- with .Paddle}}
+func (b body) text(name, text string) { b.expression(name, quote(text)) }
 
-paddle {
-elastic_level = {{.ElasticLevel}}
-sort_ip = {{.SortIP}}
-{{- with .StartPort}}
-start_port = {{.}}
-{{- end}}
-}
-{{- end}}
-{{- end}}
-}
-{{- with .Env}}
+func (b body) number(name string, n int) { b.SetAttributeValue(name, cty.NumberIntVal(int64(n))) }
 
-env {
-{{- range $name, $value := .}}
-{{$name}} = {{quote $value}}
-{{- end}}
+func (b body) optionalNumber(name string, n *int) {
+	if n != nil {
+		b.number(name, *n)
+	}
 }
-{{- end}}
-
-resources {
-cpu = {{.CPU}}
-memory = {{.Memory}}
-{{- if .Devices}}
-
-device {{quote .Device}} {
-count = {{.Devices}}
-}
-{{- end}}
-}
-{{- range .Files}}
-
-template {
-destination = {{quote (print $.Config.WorkDir "/" .Path)}}
-perms = "{{if .Executable}}755{{else}}644{{end}}"
-change_mode = "noop"
-data = {{data .Data}}
-}
-{{- end}}
-}
-}
-}
-`))

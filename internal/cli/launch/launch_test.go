@@ -43,11 +43,11 @@ func jobspecOf(t *testing.T, commandLine string, clusterHasGPUs bool) (string, e
 	if err != nil {
 		return "", err
 	}
-	source, err := job.HCL()
+	source := job.HCL()
 	if _, problems := hclsyntax.ParseConfig([]byte(source), "job.hcl", hcl.InitialPos); problems.HasErrors() {
 		t.Fatalf("%v\n%s", problems, source)
 	}
-	return strings.Join(append(strings.Fields(source), options.Notes...), " "), err
+	return strings.Join(append(strings.Fields(source), options.Notes...), " "), nil
 }
 
 func TestCommandLines(t *testing.T) {
@@ -193,6 +193,27 @@ func checkShippedFile(t *testing.T, data []byte) {
 	}
 	if got != string(data) {
 		t.Errorf("%q arrives as %q", data, got)
+	}
+}
+
+func TestLabelStaysText(t *testing.T) {
+	for _, device := range append(quotingSeeds, `a" { count = 9 } device "b`) {
+		if !survivesHCL(device) {
+			continue
+		}
+		job := Job{Name: "j", Device: device, Devices: 1}
+		file, problems := hclsyntax.ParseConfig([]byte(job.HCL()), "job.hcl", hcl.InitialPos)
+		if problems.HasErrors() {
+			t.Fatalf("%q: %v", device, problems)
+		}
+		// The device block is the last in the last block, at each level.
+		block := file.Body.(*hclsyntax.Body).Blocks[0]
+		for len(block.Body.Blocks) > 0 {
+			block = block.Body.Blocks[len(block.Body.Blocks)-1]
+		}
+		if block.Labels[0] != device {
+			t.Errorf("%+q arrives as %+q", device, block.Labels)
+		}
 	}
 }
 

@@ -22,10 +22,7 @@ func (j *Job) Submit(ctx context.Context, cluster *remote.Cluster) error {
 	if err != nil {
 		return err
 	}
-	source, err := j.HCL()
-	if err != nil {
-		return err
-	}
+	source := j.HCL()
 	// Once the request is sent, Ctrl-C must not hide whether the job exists.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 3*remote.RequestTime)
 	defer cancel()
