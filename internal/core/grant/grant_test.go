@@ -52,7 +52,7 @@ func TestParse(t *testing.T) {
 func TestParseErrors(t *testing.T) {
 	for want, env := range map[string]map[string]string{
 		`"all" is not the UUID`:   {NVIDIAVisibleEnv: "all"},
-		"format 2":                {EnvPrefix + "A": `{"format": 2}`},
+		"format is 2":             {EnvPrefix + "A": `{"format": 2}`},
 		"names no device":         {EnvPrefix + "A": `{"format": 1}`},
 		EnvPrefix + `A="{"`:       {EnvPrefix + "A": "{"},
 		"one kind of accelerator": reserved(Reservation{Devices: npus("0")}, Reservation{Devices: nvidia("GPU-a")}),

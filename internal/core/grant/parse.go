@@ -10,6 +10,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"nomad-driver-elastic/internal/base/format"
 )
 
 // EnvPrefix starts the name of each variable in which nomad-device-elastic describes a reservation.
@@ -65,12 +67,12 @@ func Parse(deviceEnv map[string]string) (Devices, error) {
 
 func parseReservation(text string) (Reservation, error) {
 	var stored storedReservation
-	if err := json.Unmarshal([]byte(text), &stored); err != nil {
-		return Reservation{}, err
+	err := format.Decode([]byte(text), &stored, reservationFormat)
+	if errors.Is(err, format.ErrNewer) {
+		return Reservation{}, fmt.Errorf("%w; install both plugins from one release", err)
 	}
-	if stored.Format != reservationFormat {
-		return Reservation{}, fmt.Errorf("it has format %d and this driver reads %d; install both plugins from one release",
-			stored.Format, reservationFormat)
+	if err != nil {
+		return Reservation{}, err
 	}
 	if stored.Type == "" || len(stored.IDs) == 0 {
 		return Reservation{}, errors.New("it names no device")
