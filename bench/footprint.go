@@ -5,8 +5,8 @@ import (
 
 	"github.com/prometheus/procfs"
 
-	"nomad-driver-elastic/internal/agent/worker/preload"
 	"nomad-driver-elastic/internal/dev/devcluster"
+	"nomad-driver-elastic/internal/host/proc"
 )
 
 const mebibyte = 1 << 20
@@ -40,7 +40,7 @@ func (t *trial) measureFootprint(agent int) error {
 	}
 	t.results.add(t.name, idleCPU, 100*float64(cpuTime(agent)-before)/float64(time.Since(began)))
 	for _, process := range devcluster.Descendants(agent) {
-		if preload.Waiting(process.Pid) {
+		if proc.IsWaitingInterpreter(process.Pid) {
 			if err := t.noteMemory(t.name+interpreter, process.Pid); err != nil {
 				return err
 			}

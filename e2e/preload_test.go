@@ -10,9 +10,9 @@ import (
 	"testing"
 	"time"
 
-	"nomad-driver-elastic/internal/agent/worker/preload"
 	"nomad-driver-elastic/internal/cli/report"
 	"nomad-driver-elastic/internal/dev/devcluster"
+	"nomad-driver-elastic/internal/host/proc"
 )
 
 // Each worker notes whether the framework was imported before its first line, and what the world adds up to.
@@ -56,7 +56,7 @@ func (j *job) waitingInterpreters(members []report.Member) map[string]int {
 	for _, m := range members {
 		eventually(j.t, "the next interpreter", func() error {
 			below := devcluster.Descendants(j.agentPid(m.Alloc))
-			i := slices.IndexFunc(below, func(p devcluster.Process) bool { return preload.Waiting(p.Pid) })
+			i := slices.IndexFunc(below, func(p devcluster.Process) bool { return proc.IsWaitingInterpreter(p.Pid) })
 			if i < 0 {
 				return fmt.Errorf("the agent has %v", below)
 			}

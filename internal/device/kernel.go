@@ -10,6 +10,8 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/prometheus/procfs"
 )
 
 // Reading every process's open files is too costly for each of Nomad's one-second samples.
@@ -22,7 +24,7 @@ type kernel struct {
 	sysDir string
 
 	mu      sync.Mutex
-	openers map[string][]string
+	openers map[string][]int
 	read    time.Time
 }
 
@@ -76,7 +78,7 @@ func (k *kernel) countOpeners(d Device) int64 {
 	if time.Since(k.read) > openersMaxAge {
 		k.openers, k.read = readOpeners(), time.Now()
 	}
-	pids := map[string]bool{}
+	pids := map[int]bool{}
 	for _, path := range d.Own {
 		if target, err := filepath.EvalSymlinks(path.Host); err == nil {
 			for _, pid := range k.openers[target] {
@@ -89,12 +91,15 @@ func (k *kernel) countOpeners(d Device) int64 {
 
 // readOpeners maps each open file to the processes that hold it. It only reads links, as a stat
 // could hang on a dead network mount.
-func readOpeners() map[string][]string {
-	openers := map[string][]string{}
-	links, _ := filepath.Glob("/proc/[0-9]*/fd/*") // The pattern is valid.
-	for _, link := range links {
-		if target, err := os.Readlink(link); err == nil && filepath.IsAbs(target) {
-			openers[target] = append(openers[target], strings.Split(link, "/")[2])
+func readOpeners() map[string][]int {
+	openers := map[string][]int{}
+	processes, _ := procfs.AllProcs()
+	for _, process := range processes {
+		targets, _ := process.FileDescriptorTargets() // It may have ended, or be another user's.
+		for _, target := range targets {
+			if filepath.IsAbs(target) {
+				openers[target] = append(openers[target], process.PID)
+			}
 		}
 	}
 	return openers

@@ -11,7 +11,6 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"nomad-driver-elastic/internal/agent/worker/preload"
 	"nomad-driver-elastic/internal/core/jobspec"
 	"nomad-driver-elastic/internal/core/run"
 	"nomad-driver-elastic/internal/host/proc"
@@ -219,7 +218,7 @@ func TestWaitingInterpreterCanBeLost(t *testing.T) {
 	r := preloadRig(t, python(t), files{"train.py": notePid}, "heavy")
 	r.awaitWarm()
 	for _, pid := range proc.Tree(os.Getpid()) {
-		if preload.Waiting(pid) {
+		if proc.IsWaitingInterpreter(pid) {
 			must(t, syscall.Kill(pid, syscall.SIGKILL))
 		}
 	}

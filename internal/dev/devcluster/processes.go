@@ -8,8 +8,8 @@ import (
 
 	"github.com/prometheus/procfs"
 
-	"nomad-driver-elastic/internal/agent/worker/preload"
 	"nomad-driver-elastic/internal/dev/toolchain"
+	"nomad-driver-elastic/internal/host/proc"
 )
 
 // Process is a live process, with its pid as the caller sees it.
@@ -22,11 +22,11 @@ func (p Process) String() string { return fmt.Sprintf("%d %.200q", p.Pid, string
 
 // Getenv returns a variable of the environment that the process was started with.
 func (p Process) Getenv(name string) string {
-	proc, err := procfs.NewProc(p.Pid)
+	process, err := procfs.NewProc(p.Pid)
 	if err != nil {
 		return ""
 	}
-	environ, _ := proc.Environ()
+	environ, _ := process.Environ()
 	for _, entry := range environ {
 		if value, ok := strings.CutPrefix(entry, name+"="); ok {
 			return value
@@ -50,11 +50,11 @@ func (p Process) AgentOf() string {
 
 // Alive reports whether a process exists and has not exited.
 func Alive(pid int) bool {
-	proc, err := procfs.NewProc(pid)
+	process, err := procfs.NewProc(pid)
 	if err != nil {
 		return false
 	}
-	stat, err := proc.Stat()
+	stat, err := process.Stat()
 	return err == nil && !exited(stat)
 }
 
@@ -63,11 +63,11 @@ func exited(stat procfs.ProcStat) bool { return stat.State == "Z" && stat.NumThr
 
 // Descendants lists the live processes below one, parents first.
 func Descendants(ancestor int) []Process {
-	procs, _ := procfs.AllProcs()
+	processes, _ := procfs.AllProcs()
 	children := map[int][]procfs.Proc{}
-	for _, proc := range procs {
-		if stat, err := proc.Stat(); err == nil && !exited(stat) {
-			children[stat.PPID] = append(children[stat.PPID], proc)
+	for _, process := range processes {
+		if stat, err := process.Stat(); err == nil && !exited(stat) {
+			children[stat.PPID] = append(children[stat.PPID], process)
 		}
 	}
 	var found []Process
@@ -98,6 +98,6 @@ func (c *Cluster) Agents(allocID string) []Process {
 // Workers lists an agent's workers, without the interpreters that wait for a generation.
 func Workers(agent int) []Process {
 	return slices.DeleteFunc(Descendants(agent), func(p Process) bool {
-		return p.Parent != agent || p.Getenv("ELASTIC_LOCAL_RANK") == "" || preload.Waiting(p.Pid)
+		return p.Parent != agent || p.Getenv("ELASTIC_LOCAL_RANK") == "" || proc.IsWaitingInterpreter(p.Pid)
 	})
 }

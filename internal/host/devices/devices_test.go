@@ -1,6 +1,7 @@
 package devices
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
 	"slices"
@@ -8,6 +9,7 @@ import (
 	"testing"
 	"testing/fstest"
 
+	"nomad-driver-elastic/internal/base/format"
 	"nomad-driver-elastic/internal/core/grant"
 )
 
@@ -75,7 +77,7 @@ func TestInventory(t *testing.T) {
 	if left, _ := filepath.Glob(filepath.Join(dir, "*")); !slices.Equal(left, []string{foreign}) {
 		t.Errorf("%q are left", left)
 	}
-	if _, err := Inventory(foreign).Read(); err == nil || !strings.Contains(err.Error(), "format 2") {
+	if _, err := Inventory(foreign).Read(); !errors.Is(err, format.ErrNewer) || !strings.Contains(err.Error(), "format is 2") {
 		t.Errorf("a newer format gave %v", err)
 	}
 }

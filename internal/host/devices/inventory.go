@@ -7,7 +7,12 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
+
+	"github.com/prometheus/procfs"
+
+	"nomad-driver-elastic/internal/base/format"
 )
 
 const (
@@ -28,37 +33,30 @@ type storedInventory struct {
 // plugins are its children, so they agree on the file without any setting, even on a machine
 // with several clients.
 func ClientInventory() (Inventory, error) {
-	parent, _, err := readProcess("self")
+	self, err := procfs.Self()
 	if err != nil {
 		return "", err
 	}
-	name, err := inventoryName(parent)
+	stat, err := self.Stat()
+	if err != nil {
+		return "", err
+	}
+	name, err := inventoryName(stat.PPID)
 	return Inventory(filepath.Join(inventoryDir, name)), err
 }
 
 // inventoryName is never the same for two processes.
-func inventoryName(pid string) (string, error) {
+func inventoryName(pid int) (string, error) {
 	namespace, err := os.Readlink("/proc/self/ns/pid")
 	if err != nil {
 		return "", err
 	}
-	_, started, err := readProcess(pid)
-	return fmt.Sprintf("%s-%s-%s.json", strings.Trim(namespace, "pid:[]"), pid, started), err
-}
-
-func readProcess(pid string) (parent, started string, err error) {
-	path := filepath.Join("/proc", pid, "stat")
-	data, err := os.ReadFile(path)
+	process, err := procfs.NewProc(pid)
 	if err != nil {
-		return "", "", err
+		return "", err
 	}
-	const parentField, startField = 1, 19 // Counted from after the command's name, which may hold spaces.
-	stat := string(data)
-	fields := strings.Fields(stat[strings.LastIndexByte(stat, ')')+1:])
-	if len(fields) <= startField {
-		return "", "", fmt.Errorf("%s is too short", path)
-	}
-	return fields[parentField], fields[startField], nil
+	stat, err := process.Stat()
+	return fmt.Sprintf("%s-%d-%d.json", strings.Trim(namespace, "pid:[]"), pid, stat.Starttime), err
 }
 
 // Write replaces the list in one step. An empty list leaves no file.
@@ -90,7 +88,8 @@ func (i Inventory) removeStale() {
 	namespace, _, _ := strings.Cut(own, "-")
 	names, _ := fs.Glob(os.DirFS(dir), namespace+"-*-*.json") // The pattern is valid.
 	for _, name := range names {
-		if current, _ := inventoryName(strings.Split(name, "-")[1]); current != name {
+		pid, _ := strconv.Atoi(strings.Split(name, "-")[1]) // No process has the pid 0.
+		if current, _ := inventoryName(pid); current != name {
 			_ = os.Remove(filepath.Join(dir, name)) // Nobody reads it, so it does no harm if it stays.
 		}
 	}
@@ -106,12 +105,12 @@ func (i Inventory) Read() ([]Node, error) {
 		return nil, err
 	}
 	var stored storedInventory
-	if err := json.Unmarshal(data, &stored); err != nil {
-		return nil, fmt.Errorf("%s is damaged: %w", i, err)
+	err = format.Decode(data, &stored, inventoryFormat)
+	if errors.Is(err, format.ErrNewer) {
+		return nil, fmt.Errorf("%s: %w; install both plugins from one release", i, err)
 	}
-	if stored.Format != inventoryFormat {
-		return nil, fmt.Errorf("%s has format %d and this driver reads %d; install both plugins from one release",
-			i, stored.Format, inventoryFormat)
+	if err != nil {
+		return nil, fmt.Errorf("%s is damaged: %w", i, err)
 	}
 	return stored.Nodes, nil
 }

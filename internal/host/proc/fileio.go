@@ -2,7 +2,10 @@ package proc
 
 import (
 	"os"
+	"strconv"
 	"strings"
+
+	"github.com/prometheus/procfs"
 )
 
 // FileIO is a reading of how far some processes have got with reading and writing files.
@@ -22,10 +25,21 @@ type openFile struct {
 func ReadFileIO(pids []int) FileIO {
 	reading := FileIO{storage: map[int]int64{}, offsets: map[openFile]int64{}}
 	for _, pid := range pids {
-		reading.storage[pid] = number(path(pid, "io"), "read_bytes") + number(path(pid, "io"), "write_bytes")
-		for _, fd := range list(path(pid, "fd")) {
-			if name, _ := os.Readlink(path(pid, "fd", fd)); holdsData(name) {
-				reading.offsets[openFile{pid, fd, name}] = number(path(pid, "fdinfo", fd), "pos")
+		process, err := procfs.NewProc(pid)
+		if err != nil {
+			continue
+		}
+		counters, _ := process.IO()
+		reading.storage[pid] = int64(counters.ReadBytes + counters.WriteBytes)
+		fds, _ := process.FileDescriptors()
+		for _, number := range fds {
+			fd := strconv.Itoa(int(number))
+			name, _ := os.Readlink(path(pid, "fd", fd))
+			if !holdsData(name) {
+				continue
+			}
+			if info, err := process.FDInfo(fd); err == nil {
+				reading.offsets[openFile{pid, fd, name}], _ = strconv.ParseInt(info.Pos, 10, 64)
 			}
 		}
 	}

@@ -8,36 +8,30 @@ import (
 	"strconv"
 	"strings"
 	"syscall"
+
+	"github.com/prometheus/procfs"
 )
 
 func path(pid int, names ...string) string {
 	return filepath.Join(append([]string{"/proc", strconv.Itoa(pid)}, names...)...)
 }
 
-func list(dir string) []string {
-	file, err := os.Open(dir)
-	if err != nil {
-		return nil
+// read calls one of procfs's readers, and returns the zero value if that fails.
+func read[T any](pid int, reader func(procfs.Proc) (T, error)) (value T) {
+	if process, err := procfs.NewProc(pid); err == nil {
+		value, _ = reader(process)
 	}
-	defer func() { _ = file.Close() }()
-	names, _ := file.Readdirnames(0)
-	return names
-}
-
-// field returns the value of "name:" in a file of such lines.
-func field(file, name string) string {
-	text, _ := os.ReadFile(file)
-	for line := range bytes.Lines(text) {
-		if value, ok := bytes.CutPrefix(line, []byte(name+":")); ok {
-			return string(bytes.TrimSpace(value))
-		}
-	}
-	return ""
-}
-
-func number(file, name string) int64 {
-	value, _ := strconv.ParseInt(field(file, name), 10, 64)
 	return value
+}
+
+// All lists the processes that there are.
+func All() ([]int, error) {
+	processes, err := procfs.AllProcs()
+	pids := make([]int, len(processes))
+	for i, process := range processes {
+		pids[i] = process.PID
+	}
+	return pids, err
 }
 
 // Tree returns a process and its descendants, parents first.
@@ -69,14 +63,10 @@ func Pythons(pid int) []int {
 }
 
 // Arguments returns the command line of a process.
-func Arguments(pid int) []string {
-	line, _ := os.ReadFile(path(pid, "cmdline"))
-	return strings.Split(strings.TrimSuffix(string(line), "\x00"), "\x00")
-}
+func Arguments(pid int) []string { return read(pid, procfs.Proc.CmdLine) }
 
 func program(pid int) string {
-	file, _ := os.Readlink(path(pid, "exe"))
-	return filepath.Base(strings.TrimSuffix(file, " (deleted)"))
+	return filepath.Base(strings.TrimSuffix(read(pid, procfs.Proc.Executable), " (deleted)"))
 }
 
 func isPython(pid int) bool { return strings.HasPrefix(program(pid), "python") }
@@ -87,9 +77,11 @@ func childLister() func(pid int) []int {
 	}
 	// Not every kernel keeps those lists.
 	byParent := map[int][]int{}
-	for _, pid := range numbers(list("/proc")) {
-		parent := int(number(path(pid, "status"), "PPid"))
-		byParent[parent] = append(byParent[parent], pid)
+	processes, _ := procfs.AllProcs()
+	for _, process := range processes {
+		if stat, err := process.Stat(); err == nil {
+			byParent[stat.PPID] = append(byParent[stat.PPID], process.PID)
+		}
 	}
 	return func(pid int) []int {
 		children := byParent[pid]
@@ -98,34 +90,38 @@ func childLister() func(pid int) []int {
 	}
 }
 
+// listedChildren reads the kernel's own lists, for which procfs has no reader.
 func listedChildren(pid int) []int {
 	var children []int
-	for _, thread := range list(path(pid, "task")) {
-		text, _ := os.ReadFile(path(pid, "task", thread, "children"))
-		children = append(children, numbers(strings.Fields(string(text)))...)
-	}
-	return children
-}
-
-func numbers(words []string) []int {
-	var values []int
-	for _, word := range words {
-		if value, err := strconv.Atoi(word); err == nil {
-			values = append(values, value)
+	threads, _ := procfs.AllThreads(pid)
+	for _, thread := range threads {
+		text, _ := os.ReadFile(path(pid, "task", strconv.Itoa(thread.PID), "children"))
+		for word := range strings.FieldsSeq(string(text)) {
+			if child, err := strconv.Atoi(word); err == nil {
+				children = append(children, child)
+			}
 		}
 	}
-	return values
+	return children
 }
 
 // Catches says whether a process has a handler for a signal.
 func Catches(pid int, sig syscall.Signal) bool { return inMask(pid, "SigCgt", sig) }
 
+// Pending says whether a process has been sent a signal that it has not yet taken.
+func Pending(pid int, sig syscall.Signal) bool { return inMask(pid, "ShdPnd", sig) }
+
+// inMask looks a signal up in one of the masks in the status file, which procfs leaves out.
 func inMask(pid int, name string, sig syscall.Signal) bool {
-	mask, _ := strconv.ParseUint(field(path(pid, "status"), name), 16, 64)
-	return mask&(1<<(sig-1)) != 0
+	status, _ := os.ReadFile(path(pid, "status"))
+	for line := range bytes.Lines(status) {
+		if value, ok := bytes.CutPrefix(line, []byte(name+":")); ok {
+			mask, _ := strconv.ParseUint(string(bytes.TrimSpace(value)), 16, 64)
+			return mask&(1<<(sig-1)) != 0
+		}
+	}
+	return false
 }
 
 // Suspended says whether a signal or a debugger has stopped a process.
-func Suspended(pid int) bool {
-	return strings.HasPrefix(strings.ToUpper(field(path(pid, "status"), "State")), "T")
-}
+func Suspended(pid int) bool { return strings.EqualFold(read(pid, procfs.Proc.Stat).State, "T") }

@@ -10,6 +10,8 @@ import (
 	"strconv"
 
 	"golang.org/x/sys/unix"
+
+	"nomad-driver-elastic/internal/host/proc"
 )
 
 // A marker tells a task's processes from all others when there is no cgroup and
@@ -61,7 +63,7 @@ func (m marker) inEnvironmentOf(pid int) bool {
 
 // pids lists the processes that carry the marker in their limits.
 func (m marker) pids() ([]int, error) {
-	pids, err := allPids()
+	pids, err := proc.All()
 	return slices.DeleteFunc(pids, func(pid int) bool { return !m.inLimitsOf(pid) }), err
 }
 

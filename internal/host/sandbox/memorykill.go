@@ -1,11 +1,9 @@
 package sandbox
 
 import (
-	"os"
-	"strconv"
-	"strings"
-
 	"golang.org/x/sys/unix"
+
+	"nomad-driver-elastic/internal/host/proc"
 )
 
 // The kernel counts its memory kills without naming the victims. So each kill is
@@ -35,10 +33,4 @@ func (p *Process) noteKill() {
 }
 
 // wasKilled reports whether a process has been sent SIGKILL, which stays pending until it is collected.
-func wasKilled(pid int) bool {
-	status, _ := os.ReadFile(procFile(pid, "status"))
-	_, rest, _ := strings.Cut(string(status), "\nShdPnd:\t")
-	mask, _, _ := strings.Cut(rest, "\n")
-	pending, err := strconv.ParseUint(mask, 16, 64)
-	return err == nil && pending&(1<<(unix.SIGKILL-1)) != 0
-}
+func wasKilled(pid int) bool { return proc.Pending(pid, unix.SIGKILL) }

@@ -5,10 +5,11 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
-	"strconv"
 	"sync"
 
 	"golang.org/x/sys/unix"
+
+	"nomad-driver-elastic/internal/host/proc"
 )
 
 // The reaper collects every child of this process, orphans included.
@@ -63,7 +64,7 @@ func (r *reaper) children() ([]int, error) {
 	if !canWait(unix.P_ALL, 0) {
 		return nil, nil
 	}
-	pids, err := allPids()
+	pids, err := proc.All()
 	var children []int
 	for _, pid := range pids {
 		if canWait(unix.P_PID, pid) {
@@ -76,22 +77,6 @@ func (r *reaper) children() ([]int, error) {
 func canWait(idType, id int) bool {
 	var info unix.Siginfo
 	return unix.Waitid(idType, id, &info, unix.WEXITED|unix.WNOHANG|unix.WNOWAIT|unix.WALL, nil) == nil
-}
-
-func allPids() ([]int, error) {
-	dir, err := os.Open("/proc")
-	if err != nil {
-		return nil, err
-	}
-	defer closeQuietly(dir)
-	names, err := dir.Readdirnames(0)
-	pids := make([]int, 0, len(names))
-	for _, name := range names {
-		if pid, err := strconv.Atoi(name); err == nil {
-			pids = append(pids, pid)
-		}
-	}
-	return pids, err
 }
 
 // closeQuietly closes a file that was not written to.

@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"nomad-driver-elastic/internal/host/proc"
 )
 
 // killTimeout bounds the wait for killed processes. One that holds much device
@@ -25,7 +27,7 @@ func Reclaim(spec Spec) error {
 	// A process that forks and exits during one look hides its child from it.
 	for emptyLooks := 0; emptyLooks < 2; emptyLooks++ {
 		group.kill()
-		pids, err := allPids()
+		pids, err := proc.All()
 		if err != nil {
 			return err
 		}

@@ -13,6 +13,8 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"github.com/prometheus/procfs"
 )
 
 func must(t testing.TB, err error) {
@@ -245,11 +247,16 @@ func TestMeasureWithoutCgroupsCountsStraysAndNotTheAgent(t *testing.T) {
 	}
 }
 
-func FuzzParseStat(f *testing.F) {
+func FuzzProcessName(f *testing.F) {
 	f.Add("a) b (c", uint16(3))
 	f.Fuzz(func(t *testing.T, name string, utime uint16) {
-		_, _, _ = parseStat(name)
-		own, _, err := parseStat(fmt.Sprintf("1 (%s) S 0 0 0 0 0 0 0 0 0 0 %d 0 0 0 0 0 0 0 0 0 0 0", name, utime))
+		dir := t.TempDir()
+		stat := fmt.Sprintf("1 (%s) S 0 0 0 0 0 0 0 0 0 0 %d%s\n", name, utime, strings.Repeat(" 0", 38))
+		must(t, os.Mkdir(dir+"/1", 0o755))
+		must(t, os.WriteFile(dir+"/1/stat", []byte(stat), 0o644))
+		procFS, err := procfs.NewFS(dir)
+		must(t, err)
+		own, _, err := readUsage(procFS, 1)
 		if err != nil || own.UserTime != ticks(uint64(utime)) {
 			t.Errorf("got %+v, %v", own, err)
 		}

@@ -1,11 +1,11 @@
 package sandbox
 
 import (
-	"fmt"
-	"os"
-	"strconv"
-	"strings"
+	"errors"
+	"io/fs"
 	"time"
+
+	"github.com/prometheus/procfs"
 )
 
 // Usage is what a task's processes use together. Times add up from its start.
@@ -44,13 +44,16 @@ func Measure(spec Spec, agentPid int) (Usage, error) {
 			return Usage{}, err
 		}
 	}
+	procFS, err := procfs.NewDefaultFS()
+	if err != nil {
+		return Usage{}, err
+	}
 	u := Usage{ByPid: map[int]ProcessUsage{}}
 	for _, pid := range pids {
-		text, err := os.ReadFile(procFile(pid, "stat"))
-		if err != nil {
+		own, children, err := readUsage(procFS, pid)
+		if errors.As(err, new(*fs.PathError)) {
 			continue // it has just ended
 		}
-		own, children, err := parseStat(string(text))
 		if err != nil {
 			return Usage{}, err
 		}
@@ -70,23 +73,17 @@ func (u *ProcessUsage) add(other ProcessUsage) {
 	u.RSS += other.RSS
 }
 
-// parseStat reads /proc/<pid>/stat.
-func parseStat(text string) (own, children ProcessUsage, err error) {
-	// The numbers that proc(5) gives the fields. The name before the third may hold anything.
-	const state, utime, stime, cutime, cstime, rss = 3, 14, 15, 16, 17, 24
-	fields := strings.Fields(text[strings.LastIndexByte(text, ')')+1:])
-	if len(fields) <= rss-state {
-		return own, children, fmt.Errorf("process status %q is too short", text)
+// readUsage returns what a process has used itself, and what the children that it waited for have.
+func readUsage(procFS procfs.FS, pid int) (own, children ProcessUsage, err error) {
+	process, err := procFS.Proc(pid)
+	if err != nil {
+		return own, children, err
 	}
-	number := func(field int) uint64 {
-		n, invalid := strconv.ParseUint(fields[field-state], 10, 64)
-		if invalid != nil {
-			err = fmt.Errorf("process status %q: %w", text, invalid)
-		}
-		return n
+	stat, err := process.Stat()
+	own = ProcessUsage{
+		UserTime: ticks(uint64(stat.UTime)), SystemTime: ticks(uint64(stat.STime)), RSS: uint64(stat.ResidentMemory()),
 	}
-	own = ProcessUsage{UserTime: ticks(number(utime)), SystemTime: ticks(number(stime)), RSS: number(rss) * uint64(os.Getpagesize())}
-	children = ProcessUsage{UserTime: ticks(number(cutime)), SystemTime: ticks(number(cstime))}
+	children = ProcessUsage{UserTime: ticks(uint64(stat.CUTime)), SystemTime: ticks(uint64(stat.CSTime))}
 	return own, children, err
 }
 

@@ -2,7 +2,6 @@ package preload
 
 import (
 	"bufio"
-	"bytes"
 	"cmp"
 	"encoding/json"
 	"errors"
@@ -16,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"nomad-driver-elastic/internal/agent/worker/output"
+	"nomad-driver-elastic/internal/host/proc"
 	"nomad-driver-elastic/internal/host/sandbox"
 )
 
@@ -31,16 +31,6 @@ type interpreter struct {
 	// sent is closed when the last message has gone out. Like taken, it is under the set's lock.
 	sent  chan struct{}
 	taken bool
-}
-
-// socketVariable names the socket on which an interpreter waits. The hook hides it from the script.
-const socketVariable = "ELASTIC_PRELOAD_SOCKET"
-
-// Waiting says whether a process is an interpreter that no generation has taken yet.
-func Waiting(pid int) bool {
-	socket, err := os.Readlink(fmt.Sprintf("/proc/%d/fd/3", pid))
-	env, _ := os.ReadFile(fmt.Sprintf("/proc/%d/environ", pid))
-	return err == nil && bytes.Contains(env, []byte(socketVariable+"="+socket+"\x00"))
 }
 
 func startInterpreter(c Config, env map[string]string, argv []string) (*interpreter, error) {
@@ -60,7 +50,7 @@ func startInterpreter(c Config, env map[string]string, argv []string) (*interpre
 	defer func() { _ = theirs.Close() }()
 
 	env = maps.Clone(env)
-	env[socketVariable], _ = os.Readlink(fmt.Sprintf("/proc/self/fd/%d", ends[1]))
+	env[proc.InterpreterSocketVariable], _ = os.Readlink(fmt.Sprintf("/proc/self/fd/%d", ends[1]))
 	if rest, set := env["PYTHONPATH"]; set {
 		env["PYTHONPATH"] = c.HookDir + ":" + rest
 	} else {

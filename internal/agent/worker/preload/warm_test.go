@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"nomad-driver-elastic/internal/host/proc"
 	"nomad-driver-elastic/internal/host/sandbox"
 )
 
@@ -72,7 +73,7 @@ func TestModuleThatOpensADeviceIsLeftOut(t *testing.T) {
 	if len(events) != 1 || !strings.Contains(<-events, "opens /dev/zero") || len(set.plan.Excluded) != 1 {
 		t.Errorf("plan = %+v", set.plan)
 	}
-	if in := set.slots[0].in; in == nil || !Waiting(in.process.Pid) {
+	if in := set.slots[0].in; in == nil || !proc.IsWaitingInterpreter(in.process.Pid) {
 		t.Error("no interpreter waits with the other module")
 	}
 }
