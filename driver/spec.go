@@ -60,9 +60,7 @@ func launchSpec(plugin pluginConfig, task *nomadplugin.Task, f facts) (spec api.
 }
 
 func profile(task *nomadplugin.Task, f facts, spec api.Spec) run.Profile {
-	policy := spec.Task.Config.Policy
-	policy.FreeExitCodes, policy.Tolerance = spec.Traits.FreeExitCodes, spec.Traits.Tolerance
-	policy.SortByAddress, policy.RolesAsWritten = spec.Traits.SortByAddress, spec.Traits.RolesAsWritten
+	policy := spec.Traits.Apply(spec.Task.Config.Policy)
 	return run.Profile{
 		ID: f.memberID, Alloc: task.AllocID, Group: task.Group, Task: task.Name, Node: task.NodeName,
 		Job: f.identity.Job, AllocIndex: f.identity.AllocIndex,

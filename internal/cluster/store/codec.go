@@ -2,11 +2,10 @@ package store
 
 import (
 	"crypto/sha256"
-	"encoding/json"
-	"errors"
 	"fmt"
 	"hash/fnv"
 
+	"nomad-driver-elastic/internal/base/format"
 	"nomad-driver-elastic/internal/core/run"
 )
 
@@ -23,8 +22,6 @@ const (
 	meanPageSeats = 32
 	maxPageSeats  = 128
 )
-
-var errNewer = errors.New("a later release of the driver wrote it")
 
 type runValue struct {
 	Format int `json:"format"`
@@ -44,27 +41,11 @@ type pageValue struct {
 }
 
 func encode(what string, value any) ([]byte, error) {
-	data, err := json.Marshal(value)
+	data, err := format.Encode(value)
 	if err == nil && len(data) > maxValue {
 		err = fmt.Errorf("%s takes %d bytes, over the limit of %d", what, len(data), maxValue)
 	}
 	return data, err
-}
-
-// decode reads a value whose format field is at format.
-func decode(data []byte, value any, format *int) error {
-	err := json.Unmarshal(data, value)
-	if err != nil {
-		// A newer format may be the reason, and is recognised wherever in the value it is named.
-		_ = json.Unmarshal(data, &struct{ Format *int }{format})
-	}
-	switch {
-	case *format > Format:
-		return fmt.Errorf("its format is %d, and this release reads up to %d: %w", *format, Format, errNewer)
-	case err == nil && *format < 1:
-		return errors.New("it has no format version")
-	}
-	return err
 }
 
 func encodeMember(member run.Member) ([]byte, error) {
@@ -73,7 +54,7 @@ func encodeMember(member run.Member) ([]byte, error) {
 
 func decodeMember(id string, data []byte) (*run.Member, error) {
 	value := memberValue{Member: &run.Member{}}
-	if err := decode(data, &value, &value.Format); err != nil {
+	if err := format.Decode(data, &value, Format); err != nil {
 		return nil, err
 	}
 	if value.ID != id {
@@ -118,7 +99,7 @@ func pageName(page []byte) string { return fmt.Sprintf("%.8x", sha256.Sum256(pag
 
 func decodeRun(data []byte) (runValue, error) {
 	value := runValue{Run: &run.Run{}}
-	err := decode(data, &value, &value.Format)
+	err := format.Decode(data, &value, Format)
 	return value, err
 }
 
@@ -127,6 +108,6 @@ func decodePage(name string, data []byte) ([]run.Seat, error) {
 		return nil, fmt.Errorf("its page %.20q is missing or altered", name)
 	}
 	var value pageValue
-	err := decode(data, &value, &value.Format)
+	err := format.Decode(data, &value, Format)
 	return value.Seats, err
 }

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"encoding"
 	"encoding/json"
 	"errors"
 	"os"
@@ -67,6 +68,56 @@ func TestFormat1StillOpens(t *testing.T) {
 	if paged.Run == nil || !reflect.DeepEqual(paged.Run.Generation.Seats, stored.Run.Generation.Seats) {
 		t.Errorf("the paged run reads as %+v", paged)
 	}
+}
+
+// addToEveryObject gives each object in a record a field of a later release. Maps are left alone.
+func addToEveryObject(node any) {
+	switch node := node.(type) {
+	case []any:
+		for _, item := range node {
+			addToEveryObject(item)
+		}
+	case map[string]any:
+		for name, value := range node {
+			if name != "causes" && name != "lead_ports" {
+				addToEveryObject(value)
+			}
+		}
+		node["later"] = []any{"é", len(node)}
+	}
+}
+
+func TestRewriteKeepsALaterReleasesFields(t *testing.T) {
+	var record any
+	check(t, json.Unmarshal(golden(t, "run.json"), &record))
+	addToEveryObject(record)
+	later, err := json.Marshal(record)
+	check(t, err)
+	stored := openRun(later, nil)
+	if stored.Run == nil {
+		t.Fatal(stored.Damaged)
+	}
+	rewritten, _, err := encodeRun(stored.Run)
+	check(t, err)
+	requireKept(t, later, rewritten)
+}
+
+func TestEveryPartOfTheRunCanKeepUnknownFields(t *testing.T) {
+	var visit func(reflect.Type)
+	visit = func(part reflect.Type) {
+		switch {
+		case part.Kind() == reflect.Pointer, part.Kind() == reflect.Slice:
+			visit(part.Elem())
+		case part.Kind() == reflect.Struct && !part.Implements(reflect.TypeFor[encoding.TextMarshaler]()):
+			if _, has := part.FieldByName("Unknown"); !has {
+				t.Errorf("%s has no Unknown field, so a rewrite would drop what a later release adds to it", part)
+			}
+			for field := range part.Fields() {
+				visit(field.Type)
+			}
+		}
+	}
+	visit(reflect.TypeFor[run.Run]())
 }
 
 func TestRecordsThatCannotBeUsed(t *testing.T) {

@@ -11,6 +11,7 @@ import (
 
 	consul "github.com/hashicorp/consul/api"
 
+	"nomad-driver-elastic/internal/base/format"
 	"nomad-driver-elastic/internal/core/rendezvous"
 	"nomad-driver-elastic/internal/core/run"
 )
@@ -155,7 +156,7 @@ func (j *Job) addRun(snapshot *run.Snapshot, pair *consul.KVPair, pages map[stri
 		}
 		if err != nil {
 			j.run = decodedRun{}
-			snapshot.Damaged, snapshot.Newer = err.Error(), errors.Is(err, errNewer)
+			snapshot.Damaged, snapshot.Newer = err.Error(), errors.Is(err, format.ErrNewer)
 			return missing
 		}
 		j.run = decodedRun{data: pair.Value, run: value.Run, pages: value.Pages}

@@ -42,6 +42,15 @@ type Traits struct {
 	Static        bool
 	FreeExitCodes []int
 	Tolerance     run.Tolerance
+	// ToleranceSetting is what the user wrote to get a Tolerance other than the default.
+	ToleranceSetting string
+}
+
+// Apply returns the jobspec's policy with the framework's rules added.
+func (t Traits) Apply(policy run.Policy) run.Policy {
+	policy.FreeExitCodes, policy.Tolerance, policy.ToleranceSetting = t.FreeExitCodes, t.Tolerance, t.ToleranceSetting
+	policy.SortByAddress, policy.RolesAsWritten = t.SortByAddress, t.RolesAsWritten
+	return policy
 }
 
 // Launch describes one worker process.

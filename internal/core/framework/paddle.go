@@ -52,13 +52,17 @@ func inspectPaddle(t Task) (Traits, error) {
 	if !known {
 		return Traits{}, fmt.Errorf("paddle.elastic_level = %d: want -1, 0 or 1", level)
 	}
-	return Traits{
+	traits := Traits{
 		Ports:         t.Workers,
 		Auxiliary:     t.Config.Role != paddleTrainer,
 		SortByAddress: block.SortIP,
 		FreeExitCodes: []int{paddleRelaunch},
 		Tolerance:     tolerance,
-	}, nil
+	}
+	if tolerance != run.TolerateAll {
+		traits.ToleranceSetting = fmt.Sprintf("elastic_level = %d", level)
+	}
+	return traits, nil
 }
 
 func paddleIPv6Error(address string) error {

@@ -71,9 +71,9 @@ func TestPaddleTraits(t *testing.T) {
 	}{
 		{"trainer", jobspec.Paddle{}, Traits{Ports: 2, FreeExitCodes: free}},
 		{"pserver", jobspec.Paddle{SortIP: true}, Traits{Ports: 2, FreeExitCodes: free, Auxiliary: true, SortByAddress: true}},
-		{"heter", jobspec.Paddle{ElasticLevel: pointer(0)}, Traits{Ports: 2, FreeExitCodes: free, Auxiliary: true, Tolerance: run.ToleratePeers}},
-		{"trainer", jobspec.Paddle{ElasticLevel: pointer(-1)}, Traits{Ports: 2, FreeExitCodes: free, Tolerance: run.TolerateNothing}},
-		{"trainer", jobspec.Paddle{IPs: []string{"10.0.0.1"}}, Traits{Ports: 2, Static: true, Tolerance: run.TolerateNothing}},
+		{"heter", jobspec.Paddle{ElasticLevel: pointer(0)}, Traits{Ports: 2, FreeExitCodes: free, Auxiliary: true, Tolerance: run.ToleratePeers, ToleranceSetting: "elastic_level = 0"}},
+		{"trainer", jobspec.Paddle{ElasticLevel: pointer(-1)}, Traits{Ports: 2, FreeExitCodes: free, Tolerance: run.TolerateNothing, ToleranceSetting: "elastic_level = -1"}},
+		{"trainer", jobspec.Paddle{IPs: []string{"10.0.0.1"}}, Traits{Ports: 2, Static: true, Tolerance: run.TolerateNothing, ToleranceSetting: "paddle.ips"}},
 	} {
 		if got, err := Inspect(pd(c.role, 2, at("10.0.0.1"), withPaddle(c.block))); err != nil || !reflect.DeepEqual(got, c.want) {
 			t.Errorf("%s with %+v: %+v, %v", c.role, c.block, got, err)

@@ -22,7 +22,7 @@ type Actions struct {
 	Coordinate bool
 	// Listen lists the beacons to listen to.
 	Listen []run.Contact
-	// CutOff is for the member's own beacon to tell: it cannot use Consul.
+	// CutOff has the member's beacon report that it cannot use Consul.
 	CutOff bool
 	// Status is what to show in Consul and to the driver.
 	Status run.Status

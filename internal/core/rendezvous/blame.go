@@ -9,16 +9,16 @@ import (
 )
 
 // blame counts a failure against its member, and sets aside one that keeps being the cause.
-func (c *council) blame(culprit *peer, cause *run.Failure) {
+func (c *coordinator) blame(culprit *peer, cause *run.Failure) {
 	policy := &culprit.Policy
 	if policy.Tolerance == run.ToleratePeers {
-		c.ban(run.Ban{Member: culprit.id, Until: c.now.Add(policy.JoinTimeout), Eject: true,
-			Reason: cause.String() + "; elastic_level = 0 does not restart a member's own workers"})
+		c.ban(run.Ban{Member: culprit.id, Until: c.now.Add(policy.JoinTimeout), Eject: true, Code: run.CodeNotTolerated,
+			Reason: cause.String() + "; " + toleranceSetting(policy) + " does not restart a member's own workers"})
 		return
 	}
-	if sharers := c.sharers(culprit, cause); sharers > 0 {
+	if alike := c.failedAlike(culprit, cause); alike > 0 {
 		c.next.Streak = run.Streak{}
-		c.next.Incident.Reason += fmt.Sprintf("; %d members failed alike", sharers)
+		c.next.Incident.Reason += fmt.Sprintf("; %d members failed alike", alike)
 		return
 	}
 	streak := c.streakOf(culprit)
@@ -27,13 +27,13 @@ func (c *council) blame(culprit *peer, cause *run.Failure) {
 	if policy.BanAfter == 0 || streak.Count < policy.BanAfter || cause.Symptom || len(c.seated) == 1 {
 		return
 	}
-	ban := run.Ban{Alloc: culprit.Alloc, Until: c.now.Add(policy.BanFor),
+	ban := run.Ban{Alloc: culprit.Alloc, Until: c.now.Add(policy.BanFor), Code: run.CodeRepeatedFailure,
 		Reason: fmt.Sprintf("it was the first cause %d times in a row, last as %s", streak.Count, cause)}
 	hasSpare := slices.ContainsFunc(c.peers, func(p *peer) bool {
-		return p.seat == nil && c.usable(p) && p.Role == culprit.Role && c.next.BanOn(&p.Profile) == nil
+		return p.seat == nil && p.eligible() && p.Role == culprit.Role && c.next.BanOn(&p.Profile) == nil
 	})
 	if !hasSpare {
-		if slot := c.slotOf(culprit); slot == nil || !slot.Movable {
+		if slot := culprit.slotIn(c.next.Slots); slot == nil || !slot.Movable {
 			return
 		}
 		ban.Eject = true
@@ -43,26 +43,26 @@ func (c *council) blame(culprit *peer, cause *run.Failure) {
 	c.next.Incident.Reason += fmt.Sprintf("; %s is set aside for %s", culprit, policy.BanFor)
 }
 
-func (c *council) ban(ban run.Ban) { c.next.Bans = append(slices.Clip(c.next.Bans), ban) }
+func (c *coordinator) ban(ban run.Ban) { c.next.Bans = append(slices.Clip(c.next.Bans), ban) }
 
-func (c *council) expireBans() {
+func (c *coordinator) expireBans() {
 	c.next.Bans = nil
-	for _, ban := range c.run.Bans {
-		if !c.reached(ban.Until) {
+	for _, ban := range c.stored.Bans {
+		if !c.dueOrWake(ban.Until) {
 			c.next.Bans = append(c.next.Bans, ban)
 		}
 	}
 }
 
-// sharers counts the members whose own error is of the same kind as the cause, if they are enough
+// failedAlike counts the members whose own error is of the same kind as the cause, if they are enough
 // to clear its member: two or more, and over half as many as its role has.
-func (c *council) sharers(culprit *peer, cause *run.Failure) int {
+func (r roster) failedAlike(culprit *peer, cause *run.Failure) int {
 	alike, inRole := 0, 0
-	for _, p := range c.seated {
+	for _, p := range r.seated {
 		if p.seat.Role == culprit.seat.Role {
 			inRole++
 		}
-		if c.tookPart(p) && p.Failure != nil && sameKind(p.Failure, cause) {
+		if p.started && p.Failure != nil && sameKind(p.Failure, cause) {
 			alike++
 		}
 	}
@@ -79,9 +79,9 @@ func sameKind(a, b *run.Failure) bool {
 	return !a.Symptom && !a.Hung && !b.Symptom && !b.Hung && a.ExitCode == b.ExitCode && a.Signal == b.Signal && typeA == typeB
 }
 
-// awaitsWitnesses reports whether a failure would set its member aside, while the others may be
+// mayBeShared reports whether a failure would set its member aside, while the others may be
 // about to fail in the same way. Stopping them now would hide that.
-func (c *council) awaitsWitnesses(cause *run.Failure) bool {
+func (c *coordinator) mayBeShared(cause *run.Failure) bool {
 	culprit := c.seatedPeer(cause.Member)
 	policy := &culprit.Policy
 	free := cause.StartOver || exitedWith(cause, policy.FreeExitCodes) || exitedWith(cause, policy.FatalExitCodes)
@@ -89,13 +89,13 @@ func (c *council) awaitsWitnesses(cause *run.Failure) bool {
 		return false
 	}
 	undecided := slices.ContainsFunc(c.seated, func(p *peer) bool {
-		return p.Member != nil && (!c.tookPart(p) || p.Running && p.Failure == nil)
+		return p.Member != nil && (!p.started || p.Running && p.Failure == nil)
 	})
-	return undecided && c.sharers(culprit, cause) == 0
+	return undecided && c.failedAlike(culprit, cause) == 0
 }
 
 // streakOf is the streak as it would be with one more failure of a member's.
-func (c *council) streakOf(culprit *peer) run.Streak {
+func (c *coordinator) streakOf(culprit *peer) run.Streak {
 	streak := run.Streak{Alloc: culprit.Alloc, Count: 1}
 	if c.next.Streak.Alloc == culprit.Alloc {
 		streak.Count += c.next.Streak.Count

@@ -9,205 +9,194 @@ import (
 	"nomad-driver-elastic/internal/core/run"
 )
 
-const (
-	// A wait is written down only once it has lasted, and then at a slow pace, because each
-	// write wakes every member.
-	waitWorthSaying = 500 * time.Millisecond
-	sayAgainAfter   = time.Second
-	// Both are for up to smallRun members, and grow with a larger one.
-	smallRun = 20
-	// recallTime is how long members get to put back a later record than an unconfirmed one.
-	recallTime = 2 * time.Second
-)
+// confirmTime is how long members get to put back a later record than an unconfirmed one.
+const confirmTime = 2 * time.Second
 
-// desk is the coordinator's memory. Losing it restarts the timers and does no other harm.
-type desk struct {
-	// about and phase are what the fields from since on refer to.
-	about generationID
-	phase run.Phase
+// coordinatorTimers is the coordinator's memory. Losing it restarts the timers and does no other harm.
+type coordinatorTimers struct {
+	liveness map[string]livenessMemory
+	// coordinatorReport is the one field that members use while they do not coordinate.
+	coordinatorReport cutOffReport
 
-	suspicions map[string]suspicion
-	// words are from the members that are cut off. Those who do not coordinate keep only coordinatorWord.
-	words           map[string]cutOff
-	coordinatorWord cutOff
-	sessionless     map[string]time.Time
-	// headcount is the number of usable members, and lastArrival when it last rose.
-	headcount   int
+	// eligible is the number of eligible members, and lastArrival when it last rose.
+	eligible    int
 	lastArrival time.Time
-	said        string
-	saidAt      time.Time
+	// waitText is the record's Waiting, and waitWrittenAt when it was first seen.
+	waitText      string
+	waitWrittenAt time.Time
 
-	since        time.Time
-	shortSince   time.Time
-	symptomSince time.Time
-	unsaidSince  time.Time
+	// The rest starts again with each generation and phase.
+	generation       generationID
+	phase            run.Phase
+	phaseSince       time.Time
+	shortSince       time.Time
+	failureSince     time.Time
+	waitChangedSince time.Time
 }
 
-// council is one round of the coordinator's decisions, which it gathers in next.
-type council struct {
-	*turn
-	run  *run.Run
-	next run.Run
-	np   map[string]run.Text
+// follow restarts the timers that a change of the record has outdated.
+func (t *coordinatorTimers) follow(record *run.Run, now time.Time) {
+	if t.generation != generationOf(record) || t.phase != record.Phase {
+		t.generation, t.phase, t.phaseSince = generationOf(record), record.Phase, now
+		t.shortSince, t.failureSince, t.waitChangedSince = time.Time{}, time.Time{}, time.Time{}
+	}
+	if t.waitText != record.Waiting {
+		t.waitText, t.waitWrittenAt, t.waitChangedSince = record.Waiting, now, time.Time{}
+	}
+}
 
-	// peers holds every member that has a key or a seat; seated is the latter, in node-rank order.
-	peers  []*peer
-	seated []*peer
+// coordinator makes one step's decisions for the whole run. It reads stored, and gathers them in next.
+type coordinator struct {
+	*clock
+	roster
+	timers *coordinatorTimers
+	self   *run.Profile
+	// fixed is true for a member that coordinates only itself.
+	fixed bool
+	links map[string]Link
+
+	stored *run.Run
+	// index is the one that Consul has for stored.
+	index uint64
+	next  run.Run
+
 	// policy is the run-wide policy, from the newest member.
 	policy *run.Policy
 	// job is Nomad's view, or nil if there is none of this registration of the job.
 	job *run.Job
+	// registration is the create index of the job that Nomad now has under this name, or 0 if unknown.
+	registration uint64
 }
 
 // coordinate decides the next state of a run that is not over.
-func (t *turn) coordinate() {
-	c := &council{turn: t, run: t.known, next: *t.known}
-	if t.Job != nil && t.Job.Ref.CreateIndex == c.run.Job.CreateIndex {
-		c.job = t.Job
+func (s *step) coordinate() {
+	c := &coordinator{
+		clock: s.clock, timers: &s.timers, self: s.self, fixed: s.fixed(), links: s.Links,
+		stored: s.known, index: s.Store.Index, next: *s.known,
 	}
-	c.takeRoll()
-	c.openDesk()
-	c.decide()
-	if len(c.np) > 0 || !reflect.DeepEqual(&c.next, c.run) {
-		t.do.Write = &run.Write{Run: &c.next, Index: t.Store.Index, NP: c.np}
-	}
-}
-
-func (c *council) openDesk() {
-	d := &c.desk
-	headcount := 0
-	for _, p := range c.peers {
-		if c.usable(p) {
-			headcount++
+	if s.Job != nil {
+		c.registration = s.Job.Ref.CreateIndex
+		if c.registration == c.stored.Job.CreateIndex {
+			c.job = s.Job
 		}
 	}
-	tookOverMidRun := d.since.IsZero() && c.run.Generation.Number > 0
-	if headcount > d.headcount && !tookOverMidRun {
-		d.lastArrival = c.now
+	c.roster = newRoster(c.stored, s.Store.Members, c.job)
+	if c.fixed {
+		c.roster = c.only(s.self.ID)
 	}
-	d.headcount = headcount
-	if d.about != generationOf(c.run) || d.phase != c.run.Phase {
-		d.about, d.phase, d.since = generationOf(c.run), c.run.Phase, c.now
-		d.shortSince, d.symptomSince, d.unsaidSince = time.Time{}, time.Time{}, time.Time{}
-	}
-	if d.said != c.run.Waiting {
-		d.said, d.saidAt, d.unsaidSince = c.run.Waiting, c.now, time.Time{}
+	s.do.Listen = c.contacts(s.self.ID)
+	s.do.Evict = c.checkMembers()
+	sizes := sizing{roster: c.roster, self: s.self, ownSlots: s.slots, job: c.job, keys: s.Store.NP}
+	c.decide(&sizes, s.knownSince)
+	if len(sizes.writes) > 0 || !reflect.DeepEqual(&c.next, c.stored) {
+		s.do.Write = &run.Write{Run: &c.next, Index: c.index, NP: sizes.writes}
 	}
 }
 
-// confirmed reports whether every member in reach has had the chance to contradict the record.
-func (c *council) confirmed() bool {
-	if c.run.Unconfirmed && (c.allAgree() || c.reached(c.desk.since.Add(recallTime))) {
-		c.next.Unconfirmed = false
-	}
-	return !c.next.Unconfirmed
-}
+// checkMembers finds out who is alive, calls the roll for suspects, and returns the keys to delete.
+func (c *coordinator) checkMembers() (evict []run.Entry) {
+	tookOverMidRun := c.timers.phaseSince.IsZero() && c.stored.Generation.Number > 0
+	c.timers.follow(c.stored, c.now)
+	check := livenessCheck{clock: c.clock, self: c.self, record: c.stored, links: c.links, phaseSince: c.timers.phaseSince}
+	c.timers.liveness = check.judgeAll(c.roster, c.timers.liveness)
 
-// allAgree spares a job's very first run the wait: every allocation is there, and has taken it up.
-func (c *council) allAgree() bool {
-	if c.run.Generation.Number > 0 || c.job == nil {
-		return false
-	}
-	agreed := map[string]bool{}
+	c.next.Doubted = nil
 	for _, p := range c.peers {
-		agreed[p.Alloc] = agreed[p.Alloc] || c.ready(p)
+		if p.liveness == suspect {
+			c.next.Doubted = append(c.next.Doubted, p.id)
+		}
 	}
-	return !slices.ContainsFunc(c.job.Allocs, func(alloc run.Alloc) bool { return !agreed[alloc.ID] })
+	if slices.ContainsFunc(c.next.Doubted, func(id string) bool { return !slices.Contains(c.stored.Doubted, id) }) {
+		c.next.Roll++
+	}
+
+	eligible := c.countEligible()
+	if eligible > c.timers.eligible && !tookOverMidRun {
+		c.timers.lastArrival = c.now
+	}
+	c.timers.eligible = eligible
+	return check.evict
 }
 
-func (c *council) decide() {
-	if !c.confirmed() {
+// decide takes the run on from its stage. The member has seen it in its phase since knownSince.
+func (c *coordinator) decide(sizes *sizing, knownSince time.Time) {
+	if !c.confirm() {
 		return
 	}
 	if c.allFinished() {
-		c.end(run.Succeeded, "every worker of generation "+number(c.run.Generation.Number)+" exited 0")
+		whose := "generation " + number(c.stored.Generation.Number)
+		if c.fixed {
+			whose = "this member"
+		}
+		c.end(run.Succeeded, run.CodeFinished, "every worker of "+whose+" exited 0")
 		return
 	}
-	if job, ok := c.successor(func(p *peer) bool { return !p.lost && (p.Member == nil || !p.Leaving) }); ok {
-		c.next = *c.newRun(job)
+	if job, ok := c.successor(func(p *peer) bool { return !p.lost() && (p.Member == nil || !p.Leaving) }); ok {
+		c.startNewRun(job)
 		return
 	}
 	c.policy = &c.self.Policy
-	if newest := c.newest(func(*peer) bool { return true }); newest != nil {
+	if newest := c.newest(); newest != nil {
 		c.policy = &newest.Policy
 		c.next.MaxRestarts = newest.Policy.MaxRestarts
 	}
 	c.followVersion()
 	c.expireBans()
-	if err := c.updateRoles(); err != nil {
-		c.end(run.Failed, err.Error())
+	if err := sizes.update(&c.next, c.policy); err != nil {
+		c.end(run.Failed, run.CodeBadSize, err.Error())
 		return
 	}
-	if c.run.Phase == run.Running {
+	if c.stored.Stage() == run.StageRunning {
+		c.refillBudget(knownSince)
 		c.watchGeneration()
-	} else {
-		c.reform()
+	} else if c.passStopBarrier() {
+		c.gather()
 	}
 }
 
-// newest returns the usable member of the latest job version among those that match, or nil.
-func (c *council) newest(match func(*peer) bool) *peer {
-	var newest *peer
+// confirm reports whether every member in reach has had the chance to contradict the record.
+func (c *coordinator) confirm() bool {
+	if c.stored.Unconfirmed && (c.allJoined() || c.dueOrWake(c.timers.phaseSince.Add(confirmTime))) {
+		c.next.Unconfirmed = false
+	}
+	return !c.next.Unconfirmed
+}
+
+// allJoined saves a job's very first run the wait: every allocation is there, and has taken up the record.
+func (c *coordinator) allJoined() bool {
+	if c.stored.Generation.Number > 0 || c.job == nil {
+		return false
+	}
+	joined := map[string]bool{}
 	for _, p := range c.peers {
-		if c.usable(p) && match(p) && (newest == nil || p.Job.Version > newest.Job.Version) {
-			newest = p
-		}
+		joined[p.Alloc] = joined[p.Alloc] || p.ready
 	}
-	return newest
-}
-
-func (c *council) allFinished() bool {
-	finished := 0
-	for _, p := range c.seated {
-		switch {
-		case p.finished:
-			finished++
-		case !p.seat.Auxiliary:
-			return false
-		}
-	}
-	return finished > 0
+	return !slices.ContainsFunc(c.job.Allocs, func(alloc run.Alloc) bool { return !joined[alloc.ID] })
 }
 
 // end writes the run's one ending.
-func (c *council) end(phase run.Phase, result string) {
+func (c *coordinator) end(phase run.Phase, code run.Code, result string) {
 	if c.next.Phase == run.Running {
 		c.closeGeneration()
 	}
 	next := &c.next
-	next.Phase, next.Result, next.Ended = phase, result, c.now
-	next.Waiting, next.Short, next.Doubted = "", false, nil
+	next.Phase, next.ResultCode, next.Result, next.Ended = phase, code, result, c.now
+	next.Doubted = nil
+	c.setWait(wait{})
 	if phase == run.Failed {
 		next.ExitCode = cmp.Or(next.ExitCode, 1)
 	}
-	// Allocations up to the version of this moment came for this run. That does not hold when
-	// its own members are gone, and a newcomer is only tidying up.
-	witnessed := false
-	for _, p := range c.peers {
-		witnessed = witnessed || (c.carries(p) && c.usable(p))
+	// Allocations up to the job's present version came for this run, and share its ending. That does
+	// not hold when the run's own members are gone, and a newcomer is only tidying up.
+	if !slices.ContainsFunc(c.peers, func(p *peer) bool { return c.partOfRun(p) && p.eligible() }) {
+		return
 	}
 	// Nor when Nomad is stopping members, and it is not known whether it is stopping them all.
-	if !witnessed || (c.job == nil && next.Incident != nil && next.Incident.Cause == run.CauseLeft) {
+	if c.job == nil && next.Incident != nil && next.Incident.Cause == run.CauseLeft {
 		return
 	}
 	c.adoptVersions()
 	if c.job != nil {
 		next.Job.Version = max(next.Job.Version, c.job.Ref.Version)
-	}
-}
-
-// waitFor records what the run is waiting for; an empty text says that it no longer is.
-func (c *council) waitFor(text string, short bool) {
-	d := &c.desk
-	if text == c.run.Waiting && short == c.run.Short {
-		d.unsaidSince = time.Time{}
-		return
-	}
-	if d.unsaidSince.IsZero() {
-		d.unsaidSince = c.now
-	}
-	scale := max(len(c.peers)/smallRun, 1)
-	if c.reached(d.unsaidSince.Add(time.Duration(scale)*waitWorthSaying)) && c.reached(d.saidAt.Add(time.Duration(scale)*sayAgainAfter)) {
-		c.next.Waiting, c.next.Short = text, short
 	}
 }

@@ -11,133 +11,135 @@ import (
 // waitWorthAnEvent keeps short waits out of the task's events, of which Nomad keeps only ten.
 const waitWorthAnEvent = 3 * time.Second
 
-// told is what the member has already put in an event.
-type told struct {
-	generation generationID
-	wait       generationID
-	blind      bool
-	blindFault bool
-	leave      bool
-	stale      generationID
-	complaints []string
+// announced is what the member has already put in an event.
+type announced struct {
+	generation      generationID
+	wait            generationID
+	outage          bool
+	failureInOutage bool
+	leave           bool
+	leftBehind      generationID
+	badKeys         []string
 }
 
 // describe says what the member is doing, and announces what is new.
-func (t *turn) describe() {
-	t.do.Status = t.status()
-	t.announceOutage()
-	t.announceComplaints()
-	if t.leaving() && !t.told.leave {
-		t.told.leave = true
-		if allowed := t.LeaveBy.Sub(t.now).Round(100 * time.Millisecond); t.Workers.Running && allowed < t.self.Policy.StopGrace {
-			t.announce("kill_timeout cuts stop_grace = %s short, to %s; raise it, and the client's max_kill_timeout", t.self.Policy.StopGrace, allowed)
+func (s *step) describe() {
+	s.do.Status = s.status()
+	s.announceOutage()
+	s.announceBadKeys()
+	if s.leaving() && !s.announced.leave {
+		s.announced.leave = true
+		allowed := s.LeaveBy.Sub(s.now).Round(100 * time.Millisecond)
+		if s.Workers.Running && allowed < s.self.Policy.StopGrace {
+			s.announce("kill_timeout cuts stop_grace = %s short, to %s; raise it, and the client's max_kill_timeout",
+				s.self.Policy.StopGrace, allowed)
 		}
 	}
-	if t.do.Stop != nil && t.leftBehind() && t.told.stale != t.started {
-		t.told.stale = t.started
-		t.announce("The run went on without this member, so its workers of generation %d are killed", t.started.number)
+	if s.do.Stop != nil && s.leftBehind() && s.announced.leftBehind != s.started {
+		s.announced.leftBehind = s.started
+		s.announce("The run went on without this member, so its workers of generation %d are killed", s.started.number)
 	}
-	if !t.belongs() || t.leaving() {
+	if !s.inRun() || s.leaving() {
 		return
 	}
-	record := t.known
-	if record.Phase == run.Running && t.told.generation != generationOf(record) && (t.nodeRank < 0 || t.current()) {
-		t.told.generation = generationOf(record)
-		t.announceGeneration()
+	record := s.known
+	if record.Phase == run.Running && s.announced.generation != generationOf(record) && (s.nodeRank < 0 || s.workersCurrent()) {
+		s.announced.generation = generationOf(record)
+		s.announceGeneration()
 	}
-	if record.Short && t.told.wait != generationOf(record) && t.reached(t.knownSince.Add(waitWorthAnEvent)) {
-		t.told.wait = generationOf(record)
-		t.announce("%s", t.do.Status.Sentence)
+	if record.Short && s.announced.wait != generationOf(record) && s.dueOrWake(s.knownSince.Add(waitWorthAnEvent)) {
+		s.announced.wait = generationOf(record)
+		s.announce("%s", s.do.Status.Sentence)
 	}
 }
 
-func (t *turn) announce(format string, args ...any) {
-	t.do.Events = append(t.do.Events, fmt.Sprintf(format, args...))
+func (s *step) announce(format string, args ...any) {
+	s.do.Events = append(s.do.Events, fmt.Sprintf(format, args...))
 }
 
-func (t *turn) announceGeneration() {
-	generation := &t.known.Generation
+func (s *step) announceGeneration() {
+	generation := &s.known.Generation
 	why := generation.Reason
-	if history := t.known.History; len(history) > 1 {
-		if cause := t.known.LastFailure; cause != nil && cause.Generation == history[len(history)-2].Generation {
+	if history := s.known.History; len(history) > 1 {
+		if cause := s.known.LastFailure; cause != nil && cause.Generation == history[len(history)-2].Generation {
 			why += lastLines(cause)
 		}
 	}
 	place := fmt.Sprintf("a spare beside %s", run.Count(len(generation.Seats), "member"))
-	if t.nodeRank >= 0 {
-		place = t.place()
+	if s.nodeRank >= 0 {
+		place = s.place()
 	}
-	t.announce("Generation %d: %s: %s", generation.Number, place, why)
+	s.announce("Generation %d: %s: %s", generation.Number, place, why)
 }
 
-func (t *turn) place() string {
-	generation := &t.known.Generation
-	first := generation.FirstRank(t.nodeRank)
+func (s *step) place() string {
+	generation := &s.known.Generation
+	first := generation.FirstRank(s.nodeRank)
 	return fmt.Sprintf("node rank %d of %d, ranks %d-%d of %d",
-		t.nodeRank, len(generation.Seats), first, first+t.self.Workers-1, generation.WorldSize())
+		s.nodeRank, len(generation.Seats), first, first+s.self.Workers-1, generation.WorldSize())
 }
 
-func (t *turn) announceOutage() {
+func (s *step) announceOutage() {
 	switch {
-	case t.blind == "":
-		if t.told.blind {
-			t.announce("Consul is back")
+	case s.storeError == "":
+		if s.announced.outage {
+			s.announce("Consul is back")
 		}
-		t.told.blind, t.told.blindFault = false, false
-	case t.do.Publish.Failure != nil && t.known.Phase == run.Running && !t.told.blindFault:
-		t.told.blind, t.told.blindFault = true, true
-		t.announce("%s", t.do.Status.Sentence)
-	case !t.told.blind && t.reached(t.blindSince.Add(t.self.Policy.Lease)):
-		t.told.blind = true
-		if t.Workers.Running {
-			t.announce("Running workers go on, but nothing can change while %s", t.blind)
+		s.announced.outage, s.announced.failureInOutage = false, false
+	case s.do.Publish.Failure != nil && s.known.Phase == run.Running && !s.announced.failureInOutage:
+		s.announced.outage, s.announced.failureInOutage = true, true
+		s.announce("%s", s.do.Status.Sentence)
+	case !s.announced.outage && s.dueOrWake(s.storeErrorSince.Add(s.self.Policy.Lease)):
+		s.announced.outage = true
+		if s.Workers.Running {
+			s.announce("Running workers go on, but nothing can change while %s", s.storeError)
 		} else {
-			t.announce("Nothing can change while %s", t.blind)
+			s.announce("Nothing can change while %s", s.storeError)
 		}
 	}
 }
 
-// announceComplaints reports each bad key in Consul once.
-func (t *turn) announceComplaints() {
-	var complaints []string
-	if t.belongs() {
-		for _, role := range t.known.Roles {
+// announceBadKeys reports each bad key in Consul once.
+func (s *step) announceBadKeys() {
+	var badKeys []string
+	if s.inRun() {
+		for _, role := range s.known.Roles {
 			if role.Rejected != "" {
-				complaints = append(complaints, role.Rejected)
+				badKeys = append(badKeys, role.Rejected)
 			}
 		}
 	}
-	if t.Store != nil {
-		if t.Store.Damaged != "" {
-			complaints = append(complaints, "The run record in Consul cannot be read: "+t.Store.Damaged)
+	if s.Store != nil {
+		if s.Store.Damaged != "" {
+			badKeys = append(badKeys, "The run record in Consul cannot be read: "+s.Store.Damaged)
 		}
-		for _, reason := range t.Store.Unreadable[:min(len(t.Store.Unreadable), 3)] {
-			complaints = append(complaints, "A member record in Consul is ignored: "+reason)
-		}
-	}
-	for _, complaint := range complaints {
-		if !slices.Contains(t.told.complaints, complaint) {
-			t.announce("%s", complaint)
+		for _, reason := range s.Store.Unreadable[:min(len(s.Store.Unreadable), 3)] {
+			badKeys = append(badKeys, "A member record in Consul is ignored: "+reason)
 		}
 	}
-	t.told.complaints = complaints
+	for _, badKey := range badKeys {
+		if !slices.Contains(s.announced.badKeys, badKey) {
+			s.announce("%s", badKey)
+		}
+	}
+	s.announced.badKeys = badKeys
 }
 
-func (t *turn) status() run.Status {
+func (s *step) status() run.Status {
 	status := run.Status{Activity: run.Waiting, NodeRank: -1}
-	if !t.belongs() {
+	if !s.inRun() {
 		status.Sentence = "Waiting to join a run"
-		if t.blind != "" {
-			status.Sentence += ": " + t.blind
+		if s.storeError != "" {
+			status.Sentence += ": " + s.storeError
 		}
 		return status
 	}
-	record := t.known
+	record := s.known
 	status.Generation, status.Members = record.Generation.Number, len(record.Generation.Seats)
-	if record.Phase == run.Running && t.current() {
-		status.NodeRank, status.FirstRank = t.nodeRank, record.Generation.FirstRank(t.nodeRank)
+	if record.Phase == run.Running && s.workersCurrent() {
+		status.NodeRank, status.FirstRank = s.nodeRank, record.Generation.FirstRank(s.nodeRank)
 	}
-	status.Activity, status.Sentence = t.doing()
+	status.Activity, status.Sentence = s.activity()
 	for _, role := range record.Roles {
 		if role.Rejected != "" {
 			status.Sentence += "; " + role.Rejected
@@ -146,50 +148,50 @@ func (t *turn) status() run.Status {
 	return status
 }
 
-func (t *turn) doing() (run.Activity, string) {
-	record, own := t.known, &t.do.Publish
+func (s *step) activity() (run.Activity, string) {
+	record, own := s.known, &s.do.Publish
 	generation := "generation " + number(record.Generation.Number)
 	switch {
-	case t.do.Stop != nil && t.leaving():
+	case s.do.Stop != nil && s.leaving():
 		return run.Stopping, "Stopping its workers: Nomad is stopping this task"
-	case t.do.Stop != nil && record.Incident != nil:
+	case s.do.Stop != nil && record.Incident != nil:
 		return run.Stopping, "Stopping its workers: " + record.Incident.Reason
-	case t.do.Stop != nil:
+	case s.do.Stop != nil:
 		return run.Stopping, "Stopping its workers: their generation is over"
 	case record.Phase.Over():
 		return run.Finished, fmt.Sprintf("The run %s: %s", record.Phase, record.Result)
 	case record.Phase == run.Forming:
-		return run.Waiting, t.waitSentence()
-	case t.nodeRank < 0:
-		if ban := record.BanOn(t.self); ban != nil {
+		return run.Waiting, s.waitSentence()
+	case s.nodeRank < 0:
+		if ban := record.BanOn(s.self); ban != nil {
 			return run.Spare, fmt.Sprintf("Set aside in %s: %s", generation, ban.Reason)
 		}
 		return run.Spare, fmt.Sprintf("A spare beside the %s of %s", run.Count(len(record.Generation.Seats), "member"), generation)
 	case own.Succeeded:
 		return run.Finished, "Its workers exited 0; waiting for the rest of " + generation
-	case own.Failure != nil && t.blind != "":
-		return run.Waiting, fmt.Sprintf("Waiting to recover from: %s; %s", own.Failure, t.blind)
+	case own.Failure != nil && s.storeError != "":
+		return run.Waiting, fmt.Sprintf("Waiting to recover from: %s; %s", own.Failure, s.storeError)
 	case own.Failure != nil:
 		return run.Waiting, fmt.Sprintf("Waiting to recover from: %s", own.Failure)
 	case own.Awaiting != "":
 		return run.Waiting, fmt.Sprintf("Waiting in %s for the server at %s to listen", generation, own.Awaiting)
 	}
-	return run.Training, fmt.Sprintf("Training in %s as %s", generation, t.place())
+	return run.Training, fmt.Sprintf("Training in %s as %s", generation, s.place())
 }
 
-func (t *turn) waitSentence() string {
-	run := t.known
+func (s *step) waitSentence() string {
+	record := s.known
 	text := "Waiting for the next generation"
 	switch {
-	case t.blind != "":
-		text = "Waiting: " + t.blind
-	case run.Short:
-		text = "Waiting with " + run.Waiting
-	case run.Waiting != "":
-		text = "Waiting for " + run.Waiting
+	case s.storeError != "":
+		text = "Waiting: " + s.storeError
+	case record.Short:
+		text = "Waiting with " + record.Waiting
+	case record.Waiting != "":
+		text = "Waiting for " + record.Waiting
 	}
-	if run.Incident != nil {
-		text += ", after: " + run.Incident.Reason
+	if record.Incident != nil {
+		text += ", after: " + record.Incident.Reason
 	}
 	return text
 }

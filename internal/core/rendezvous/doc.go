@@ -14,4 +14,12 @@
 //   - The budget is charged at the barrier, once, when it is known whether a member was lost.
 //   - A member follows the most advanced record that it has seen, and puts it back if Consul
 //     forgets it.
+//
+// The code has five parts:
+//
+//   - step is what every member does: step.go, follow.go, election.go and describe.go.
+//   - roster is the coordinator's list of members, and livenessCheck says which are alive.
+//   - sizing works out each role's np: roles.go.
+//   - planner picks and orders the members of the next generation: plan.go and order.go.
+//   - coordinator takes the run through its [run.Stage]s: running.go, forming.go and judge.go.
 package rendezvous

@@ -14,102 +14,103 @@ const (
 	leaveMargin = 500 * time.Millisecond
 )
 
-// current reports whether the member's workers belong to the known generation.
-func (t *turn) current() bool {
-	return t.known != nil && t.nodeRank >= 0 && t.started == generationOf(t.known)
+// workersCurrent reports whether the member's workers belong to the known generation.
+func (s *step) workersCurrent() bool {
+	return s.known != nil && s.nodeRank >= 0 && s.started == generationOf(s.known)
 }
 
 // leftBehind reports whether the run went on without the member's workers.
-func (t *turn) leftBehind() bool {
-	if !t.current() {
+func (s *step) leftBehind() bool {
+	if !s.workersCurrent() {
 		// A leaver's workers are left to finish only if no generation of their own run followed.
-		return !t.leaving() || t.started.run == t.known.ID
+		return !s.leaving() || s.started.run == s.known.ID
 	}
-	return t.known.Incident != nil && slices.Contains(t.known.Incident.Lost, t.self.ID)
+	return s.known.Incident != nil && slices.Contains(s.known.Incident.Lost, s.self.ID)
 }
 
 // steerWorkers starts and stops the member's own workers to match the known record.
-func (t *turn) steerWorkers() {
-	if t.leaving() && t.leaveSeen.IsZero() {
-		t.leaveSeen = t.now
+func (s *step) steerWorkers() {
+	if s.leaving() && s.leaveSeen.IsZero() {
+		s.leaveSeen = s.now
 	}
-	wanted := t.known != nil && t.known.Phase == run.Running && t.nodeRank >= 0
-	if !wanted || !t.current() {
-		if t.stopSeen.IsZero() {
-			t.stopSeen = t.now
+	wanted := s.known != nil && s.known.Phase == run.Running && s.nodeRank >= 0
+	if !wanted || !s.workersCurrent() {
+		if s.stopSeen.IsZero() {
+			s.stopSeen = s.now
 		}
 	}
 	switch {
-	case t.Workers.Running:
-		t.do.Stop = t.stopOrder()
-	case wanted && !t.current() && !t.leaving():
-		t.started, t.stopSeen = generationOf(t.known), time.Time{}
-		t.do.Start = &t.known.Generation
-		t.Workers = run.Workers{Running: true, Warming: t.Workers.Warming, Preload: t.Workers.Preload}
+	case s.Workers.Running:
+		s.do.Stop = s.stopOrder()
+	case wanted && !s.workersCurrent() && !s.leaving():
+		s.started, s.stopSeen = generationOf(s.known), time.Time{}
+		s.do.Start = &s.known.Generation
+		s.Workers = run.Workers{Running: true, Warming: s.Workers.Warming, Preload: s.Workers.Preload}
 	}
 }
 
 // stopOrder returns how the running workers should end, or nil if they should go on.
-func (t *turn) stopOrder() *run.Stop {
-	policy, record := &t.self.Policy, t.known
+func (s *step) stopOrder() *run.Stop {
+	policy, record := &s.self.Policy, s.known
 	stop := run.Stop{Grace: policy.StopGrace}
 	switch {
-	case t.leftBehind():
+	case s.leftBehind():
 		// Given time, these workers could overwrite a newer checkpoint.
 		stop.Grace = 0
-	case !t.current():
+	case !s.workersCurrent():
 		// The job was run again while this member was still checkpointing.
 	case record.Phase == run.Running:
-		if !t.leaving() || !t.reached(t.leaveSeen.Add(min(leaveNotice, t.LeaveBy.Sub(t.leaveSeen)/4))) {
+		if !s.leaving() || !s.dueOrWake(s.leaveSeen.Add(min(leaveNotice, s.LeaveBy.Sub(s.leaveSeen)/4))) {
 			return nil
 		}
 	case record.Incident != nil && !record.Incident.Cause.Planned():
-		stop = run.Stop{Grace: min(policy.FailureGrace, policy.StopGrace), Failed: true, Hung: record.Incident.Cause == run.CauseHang}
+		stop.Grace = min(policy.FailureGrace, policy.StopGrace)
+		stop.Failed, stop.Hung = true, record.Incident.Cause == run.CauseHang
 	}
-	if t.leaving() {
-		stop.Grace = max(min(stop.Grace, t.LeaveBy.Sub(t.now)-leaveMargin), 0)
+	if s.leaving() {
+		stop.Grace = max(min(stop.Grace, s.LeaveBy.Sub(s.now)-leaveMargin), 0)
 	}
 	return &stop
 }
 
 // report works out what the member's own key should say.
-func (t *turn) report() {
-	own := &t.do.Publish
-	own.Running, own.Leaving = t.Workers.Running, t.leaving()
-	record := t.known
+func (s *step) report() {
+	own := &s.do.Publish
+	own.Running, own.Leaving = s.Workers.Running, s.leaving()
+	record := s.known
 	if record == nil {
 		return
 	}
-	if slices.Contains(record.Doubted, t.self.ID) {
-		t.answered = record.Roll
+	if slices.Contains(record.Doubted, s.self.ID) {
+		s.answered = record.Roll
 	}
-	own.Answered = t.answered
-	if !t.belongs() {
+	own.Answered = s.answered
+	if !s.inRun() {
 		return
 	}
-	own.Run, own.Warming, own.Preload = record.ID, t.Workers.Warming, t.Workers.Preload
-	if !own.Running && (record.Phase != run.Running || t.nodeRank < 0) {
-		own.ReadyFor, own.Ports = record.Generation.Number+1, t.Workers.Ports
+	own.Run, own.Warming, own.Preload = record.ID, s.Workers.Warming, s.Workers.Preload
+	if !own.Running && (record.Phase != run.Running || s.nodeRank < 0) {
+		own.ReadyFor, own.Ports = record.Generation.Number+1, s.Workers.Ports
 	}
-	if !t.current() {
+	if !s.workersCurrent() {
 		return
 	}
-	own.Started, own.Succeeded = t.started.number, t.Workers.Succeeded
+	own.Started, own.Succeeded = s.started.number, s.Workers.Succeeded
 	if record.Phase == run.Running {
-		own.Quiet, own.Starting = t.Workers.Quiet, t.Workers.Quiet && t.Workers.Starting
-		own.Stalled, own.Saving, own.Awaiting = t.Workers.Stalled, t.Workers.Saving, t.Workers.Awaiting
+		own.Quiet, own.Starting = s.Workers.Quiet, s.Workers.Quiet && s.Workers.Starting
+		own.Stalled, own.Saving, own.Awaiting = s.Workers.Stalled, s.Workers.Saving, s.Workers.Awaiting
 	}
-	if t.Workers.Failure != nil {
-		own.Failure = t.evidence(*t.Workers.Failure)
+	if s.Workers.Failure != nil {
+		own.Failure = s.evidence(*s.Workers.Failure)
 	}
 }
 
 // evidence makes a local failure fit to compare with those of other members.
-func (t *turn) evidence(f run.Failure) *run.Failure {
-	f.Generation = t.started.number
-	f.Member, f.Alloc, f.Task, f.Node = t.self.ID, t.self.Alloc, t.self.Task, t.self.Node
-	if !t.stopSeen.IsZero() {
-		f.Lead = t.stopSeen.Sub(f.At)
+func (s *step) evidence(f run.Failure) *run.Failure {
+	f.Generation = s.started.number
+	f.Member, f.Alloc, f.Task, f.Node = s.self.ID, s.self.Alloc, s.self.Task, s.self.Node
+	if !s.stopSeen.IsZero() {
+		f.Lead = s.stopSeen.Sub(f.At)
 	}
 	f.At = time.Time{}
 	return &f

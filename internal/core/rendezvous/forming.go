@@ -8,60 +8,37 @@ import (
 	"nomad-driver-elastic/internal/core/run"
 )
 
-// reform takes a run whose generation is over to the next one.
-func (c *council) reform() {
-	c.dropUnreachable()
-	incident := c.run.Incident
-	if incident != nil && !incident.Judged {
-		incident = c.excuse(*incident)
-		c.next.Incident = incident
+// passStopBarrier waits until no old worker runs, and then judges the incident. It reports whether
+// the run goes on to gather its next generation.
+func (c *coordinator) passStopBarrier() bool {
+	stopping := c.stored.Stage() == run.StageStopping
+	if stopping {
+		c.next.Incident = c.withDepartures(*c.stored.Incident)
 	}
 	if holdouts := c.holdouts(); len(holdouts) > 0 {
-		text := names(holdouts) + " to stop"
-		// A short join_timeout must not fail the run before a holdout can say that it is cut off.
-		if c.reached(c.desk.since.Add(c.policy.StopGrace + max(c.policy.JoinTimeout, NoticeTime+3*c.policy.Lease))) {
-			c.end(run.Failed, fmt.Sprintf("waited stop_grace and join_timeout = %s for %s", c.policy.JoinTimeout, text))
-			return
-		}
-		c.waitFor(text, false)
-		return
+		c.awaitHoldouts(holdouts)
+		return false
 	}
 	if len(c.next.Doubted) > 0 {
-		// The roll call ends within a third of a lease, and a dead member must neither get a seat nor speak for the run.
-		return
+		// The roll call ends within a third of a lease, and a dead member must neither get a seat nor set the policy.
+		return false
 	}
-	if incident != nil && !incident.Judged {
-		if c.judge(*incident); c.next.Phase.Over() {
-			return
-		}
+	if stopping {
+		c.judge(*c.next.Incident)
 	}
-
-	plan := c.plan(c.ready)
-	if plan.shortage != "" {
-		c.waitOutShortage(plan.shortage)
-		return
-	}
-	c.desk.shortSince = time.Time{}
-	if c.settling(plan) {
-		c.waitFor("members that Nomad is still starting", false)
-		return
-	}
-	if !c.handOver() && !c.mayHoldStraggler(plan.members) {
-		c.form(plan.members)
-	}
+	return !c.next.Phase.Over()
 }
 
-// holdouts returns the members that keep the stop barrier shut.
-func (c *council) holdouts() []*peer {
-	// Once the incident is judged, the old members have all been through the barrier.
-	passed := c.run.Incident != nil && c.run.Incident.Judged
+// holdouts returns the members that may still have workers.
+func (c *coordinator) holdouts() []*peer {
+	stopping := c.stored.Stage() == run.StageStopping
 	var holdouts []*peer
 	for _, p := range c.peers {
 		switch {
-		case p.lost:
-		case p.seat != nil && !passed && !c.ready(p), p.Held && p.Running:
+		case p.lost():
+		case stopping && p.seat != nil && !p.ready, p.connected() && p.Running:
 			holdouts = append(holdouts, p)
-		case p.Member != nil && p.Running && c.run.Generation.Number == 0 && !c.lapsed(p):
+		case c.stored.Generation.Number == 0 && p.liveness == reconnecting && p.Running:
 			// It is a member of the run before.
 			holdouts = append(holdouts, p)
 		}
@@ -69,10 +46,22 @@ func (c *council) holdouts() []*peer {
 	return holdouts
 }
 
-// excuse turns a failure into a departure when a member turns out to have gone, since the
+func (c *coordinator) awaitHoldouts(holdouts []*peer) {
+	text := names(holdouts) + " to stop"
+	// A short join_timeout must not fail the run before a holdout can report that it is cut off.
+	limit := c.policy.StopGrace + max(c.policy.JoinTimeout, NoticeTime+3*c.policy.Lease)
+	if c.dueOrWake(c.timers.phaseSince.Add(limit)) {
+		c.end(run.Failed, run.CodeStopTimeout,
+			fmt.Sprintf("waited stop_grace and join_timeout = %s for %s", c.policy.JoinTimeout, text))
+		return
+	}
+	c.noteWait(waitOn(run.CodeWorkersStopping, text))
+}
+
+// withDepartures turns a failure into a loss when a member turns out to have gone, since the
 // crashes in its peers are usually seen first. It also notes who was lost during a planned stop.
-func (c *council) excuse(incident run.Incident) *run.Incident {
-	departure := c.departure(true)
+func (r roster) withDepartures(incident run.Incident) *run.Incident {
+	departure := r.departure(true)
 	if departure == nil {
 		return &incident
 	}
@@ -88,26 +77,57 @@ func (c *council) excuse(incident run.Incident) *run.Incident {
 	return &incident
 }
 
-func (c *council) waitOutShortage(shortage string) {
-	if c.desk.shortSince.IsZero() {
-		c.desk.shortSince = c.now
-	}
-	if !c.reached(c.desk.shortSince.Add(c.policy.JoinTimeout)) {
-		c.waitFor(shortage, true)
+// gather forms the next generation once its members are there.
+func (c *coordinator) gather() {
+	plan := c.planner().plan(func(p *peer) bool { return p.ready })
+	if plan.members == nil {
+		c.awaitMembers(plan.shortage)
 		return
 	}
-	result := fmt.Sprintf("waited join_timeout = %s with %s", c.policy.JoinTimeout, shortage)
+	c.timers.shortSince = time.Time{}
+	if c.settling(plan) {
+		c.noteWait(waitOn(run.CodeMembersStarting, "members that Nomad is still starting"))
+		return
+	}
+	if c.yieldToNewRun() || c.awaitNomadOnOldMembers(plan.members) {
+		return
+	}
+	if pause, why := c.backoff(plan.members); pause > 0 && !c.dueOrWake(c.timers.phaseSince.Add(pause)) {
+		c.noteWait(waitOn(run.CodeBackoff, "the end of "+why))
+		return
+	}
+	c.form(plan.members)
+}
+
+func (c *coordinator) planner() planner {
+	return planner{roster: c.roster, record: &c.next, job: c.job, policy: c.policy}
+}
+
+// settling reports whether to hold a plan back for members that are about to arrive.
+func (c *coordinator) settling(p plan) bool {
+	return c.planner().expecting(p.room) && !c.dueOrWake(c.timers.lastArrival.Add(c.policy.Settle))
+}
+
+func (c *coordinator) awaitMembers(shortage wait) {
+	if c.timers.shortSince.IsZero() {
+		c.timers.shortSince = c.now
+	}
+	if !c.dueOrWake(c.timers.shortSince.Add(c.policy.JoinTimeout)) {
+		c.noteWait(shortage)
+		return
+	}
+	result := fmt.Sprintf("waited join_timeout = %s with %s", c.policy.JoinTimeout, shortage.text)
 	if c.next.Incident != nil {
 		result += ", after: " + c.next.Incident.Reason
 	}
-	c.end(run.Failed, result)
+	c.end(run.Failed, run.CodeJoinTimeout, result)
 }
 
 // form starts the next generation.
-func (c *council) form(members []*peer) {
+func (c *coordinator) form(members []*peer) {
 	next := &c.next
 	generation := run.Generation{
-		Number:    c.run.Generation.Number + 1 + c.run.Skip,
+		Number:    c.stored.Generation.Number + 1 + c.stored.Skip,
 		Restarts:  next.Restarts,
 		Reason:    "the run started",
 		LeadPorts: map[string]int{},
@@ -126,8 +146,11 @@ func (c *council) form(members []*peer) {
 	if next.Incident != nil {
 		cause, generation.Reason = next.Incident.Cause, next.Incident.Reason
 	}
-	next.Phase, next.Generation, next.Incident = run.Running, generation, nil
-	next.Waiting, next.Short, next.Skip = "", false, 0
+	if pause, why := c.backoff(members); pause > 0 {
+		generation.Reason += "; after " + why
+	}
+	next.Phase, next.Generation, next.Incident, next.Skip = run.Running, generation, nil, 0
+	c.setWait(wait{})
 	c.adoptVersions()
 	c.openGeneration(cause)
 }

@@ -10,7 +10,7 @@ import (
 const maxHistory = 10
 
 // openGeneration adds the generation that has just formed to the history.
-func (c *council) openGeneration(cause run.Cause) {
+func (c *coordinator) openGeneration(cause run.Cause) {
 	generation := &c.next.Generation
 	period := run.Period{
 		Generation: generation.Number, Members: len(generation.Seats), Workers: generation.WorldSize(),
@@ -23,10 +23,10 @@ func (c *council) openGeneration(cause run.Cause) {
 }
 
 // closeGeneration notes the end of the running generation.
-func (c *council) closeGeneration() {
-	c.next.Trained = c.run.TimeTraining(c.now)
-	if n := len(c.run.History); n > 0 {
-		c.next.History = slices.Clone(c.run.History)
+func (c *coordinator) closeGeneration() {
+	c.next.Trained = c.stored.TimeTraining(c.now)
+	if n := len(c.stored.History); n > 0 {
+		c.next.History = slices.Clone(c.stored.History)
 		c.next.History[n-1].Ended = c.now
 	}
 }

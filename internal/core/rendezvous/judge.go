@@ -13,11 +13,11 @@ const maxDeparted = 32
 
 // judge settles an incident at the stop barrier: it names the cause, charges the budget, and may
 // end the run.
-func (c *council) judge(incident run.Incident) {
+func (c *coordinator) judge(incident run.Incident) {
 	incident.Judged = true
 	c.next.Incident = &incident
 	for _, p := range c.seated {
-		if p.lost && !slices.Contains(c.next.Departed, p.seat.Alloc) {
+		if p.lost() && !slices.Contains(c.next.Departed, p.seat.Alloc) {
 			c.next.Departed = appendBounded(c.next.Departed, p.seat.Alloc, maxDeparted)
 		}
 	}
@@ -29,7 +29,7 @@ func (c *council) judge(incident run.Incident) {
 	var culprit *peer
 	if cause != nil {
 		culprit = c.seatedPeer(cause.Member)
-		cause.Peers = c.run.Generation.WorldSize() - 1
+		cause.Peers = c.countWorkers() - 1
 		incident.Reason = cause.String()
 		switch {
 		case cause.StartOver:
@@ -37,24 +37,28 @@ func (c *council) judge(incident run.Incident) {
 			incident.Reason = fmt.Sprintf("rank %d on %s asked for a restart: %s", cause.Rank, cause.Node, cause.Summary)
 		case exitedWith(cause, culprit.Policy.FreeExitCodes):
 			incident.Cause = run.CauseRequested
-			incident.Reason = fmt.Sprintf("rank %d on %s asked for a restart with exit code %d", cause.Rank, cause.Node, cause.ExitCode)
+			incident.Reason = fmt.Sprintf("rank %d on %s asked for a restart with exit code %d",
+				cause.Rank, cause.Node, cause.ExitCode)
 		default:
 			c.next.LastFailure = cause
 		}
 	}
 	causes := map[run.Cause]int{}
-	maps.Copy(causes, c.run.Causes)
+	maps.Copy(causes, c.stored.Causes)
 	causes[incident.Cause]++
 	c.next.Causes = causes
 
-	if why := c.verdict(incident.Cause, cause, culprit); why != "" {
+	if code, why := c.reasonToEnd(incident.Cause, cause, culprit); code != "" {
 		if cause != nil {
 			c.next.ExitCode = cause.ExitCode
 		}
-		c.end(run.Failed, incident.Reason+"; "+why)
+		c.end(run.Failed, code, incident.Reason+"; "+why)
 		return
 	}
-	if incident.Cause == run.CauseFailure || incident.Cause == run.CauseHang {
+	charged := incident.Cause == run.CauseFailure || incident.Cause == run.CauseHang
+	// A free exit code is slowed down too, since nothing else bounds a loop of those.
+	incident.Backoff = c.countQuickFailures(charged || (cause != nil && !cause.StartOver))
+	if charged {
 		c.next.Restarts++
 		if culprit != nil {
 			c.blame(culprit, cause)
@@ -62,25 +66,21 @@ func (c *council) judge(incident run.Incident) {
 	}
 }
 
-func (c *council) seatedPeer(id string) *peer {
-	return c.seated[slices.IndexFunc(c.seated, func(p *peer) bool { return p.id == id })]
-}
-
-// verdict says why the run cannot go on after an incident, and is empty if it can.
-func (c *council) verdict(kind run.Cause, cause *run.Failure, culprit *peer) string {
+// reasonToEnd says why the run cannot go on after an incident, and is empty if it can.
+func (c *coordinator) reasonToEnd(kind run.Cause, cause *run.Failure, culprit *peer) (run.Code, string) {
 	switch {
-	case kind == run.CauseRequested:
+	case kind == run.CauseRequested && !c.fixed:
 	case c.policy.Tolerance == run.TolerateNothing:
-		return "elastic_level = -1 allows no new generation"
+		return run.CodeNotTolerated, toleranceSetting(c.policy) + " allows no new generation"
 	case kind != run.CauseFailure && kind != run.CauseHang:
 	case cause != nil && exitedWith(cause, culprit.Policy.FatalExitCodes):
-		return "that code is in fatal_exit_codes"
-	case cause != nil && cause.NotStarted && !cause.Symptom && len(c.run.History) <= 1:
-		return "a first start is not retried"
+		return run.CodeFatalExit, "that code is in fatal_exit_codes"
+	case cause != nil && cause.NotStarted && !cause.Symptom && len(c.stored.History) <= 1:
+		return run.CodeStartFailed, "a first start is not retried"
 	case c.next.Restarts >= c.next.MaxRestarts:
-		return fmt.Sprintf("max_restarts = %d is used up", c.next.MaxRestarts)
+		return run.CodeNoRestartsLeft, fmt.Sprintf("max_restarts = %d is used up", c.next.MaxRestarts)
 	}
-	return ""
+	return "", ""
 }
 
 func exitedWith(f *run.Failure, codes []int) bool {
@@ -89,10 +89,10 @@ func exitedWith(f *run.Failure, codes []int) bool {
 
 // firstCause returns a copy of the failure that most likely brought the others about: an error of
 // a worker's own before a lost connection, and then the earliest.
-func (c *council) firstCause() *run.Failure {
+func (r roster) firstCause() *run.Failure {
 	var first *run.Failure
-	for _, p := range c.seated {
-		if !c.tookPart(p) || p.Failure == nil {
+	for _, p := range r.seated {
+		if !p.started || p.Failure == nil {
 			continue
 		}
 		f := *p.Failure

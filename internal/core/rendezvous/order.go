@@ -8,15 +8,15 @@ import (
 
 // order gives the chosen members their node ranks. Survivors keep their order, a newcomer takes
 // a seat that its role vacated, and other newcomers go last.
-func (c *council) order(chosen []*peer) []*peer {
-	if c.policy.SortByAddress {
+func (pl planner) order(chosen []*peer) []*peer {
+	if pl.policy.SortByAddress {
 		slices.SortStableFunc(chosen, byAddress)
 		return chosen
 	}
-	slots := make([]*peer, len(c.seated))
+	slots := make([]*peer, len(pl.seated))
 	var newcomers []*peer
 	for _, p := range chosen {
-		if c.survivor(p) {
+		if pl.survivor(p) {
 			slots[p.nodeRank] = p
 		} else {
 			newcomers = append(newcomers, p)
@@ -24,7 +24,7 @@ func (c *council) order(chosen []*peer) []*peer {
 	}
 	// A newcomer of the same size shifts nobody's ranks, so those are placed first.
 	for _, sameSize := range []bool{true, false} {
-		for i, old := range c.seated {
+		for i, old := range pl.seated {
 			if slots[i] != nil {
 				continue
 			}
@@ -39,8 +39,8 @@ func (c *council) order(chosen []*peer) []*peer {
 	}
 	ordered := append(slices.DeleteFunc(slots, func(p *peer) bool { return p == nil }), newcomers...)
 	// Rank 0 usually hands its state to the others, so it should be a member that has some.
-	mayLead := func(p *peer) bool { return !c.policy.RolesAsWritten || p.Role == chosen[0].Role }
-	lead := slices.IndexFunc(ordered, func(p *peer) bool { return mayLead(p) && c.survivor(p) })
+	mayLead := func(p *peer) bool { return !pl.policy.RolesAsWritten || p.Role == chosen[0].Role }
+	lead := slices.IndexFunc(ordered, func(p *peer) bool { return mayLead(p) && pl.survivor(p) })
 	if lead < 0 {
 		lead = slices.IndexFunc(ordered, mayLead)
 	}

@@ -18,12 +18,26 @@ func precedence(role string) int {
 	return len(mainRoles)
 }
 
-// updateRoles works out each role's np from the jobspec, the groups' counts and the np keys.
-func (c *council) updateRoles() error {
-	c.updateSlots()
+// sizing works out each role's np from the jobspec, the groups' counts and the np keys.
+type sizing struct {
+	roster
+	self *run.Profile
+	// ownSlots are the job's groups as they were when the coordinator's task started.
+	ownSlots []run.Slot
+	// job may be nil.
+	job  *run.Job
+	keys map[string]run.Text
+
+	// writes gathers the new values of np keys.
+	writes map[string]run.Text
+}
+
+// update sets the slots and roles of a record.
+func (z *sizing) update(record *run.Run, policy *run.Policy) error {
+	z.updateSlots(record)
 	counts := map[string]int{}
 	var names []string
-	for _, slot := range c.next.Slots {
+	for _, slot := range record.Slots {
 		if slot.Role != "" && slot.Count > 0 {
 			if counts[slot.Role] == 0 {
 				names = append(names, slot.Role)
@@ -31,24 +45,25 @@ func (c *council) updateRoles() error {
 			counts[slot.Role] += slot.Count
 		}
 	}
-	if !c.policy.RolesAsWritten {
+	if !policy.RolesAsWritten {
 		slices.SortStableFunc(names, func(a, b string) int { return cmp.Compare(precedence(a), precedence(b)) })
 	}
 
+	mainKeyTaken := slices.ContainsFunc(record.Roles, func(r run.Role) bool { return r.Key == run.MainNPKey })
 	var roles []run.Role
 	for _, name := range names {
 		role := run.Role{Name: name, Step: 1, Key: run.MainNPKey + "-" + name}
-		if i := slices.IndexFunc(c.run.Roles, func(r run.Role) bool { return r.Name == name }); i >= 0 {
-			role = c.run.Roles[i]
-		} else if name == scalableRole(names) && !slices.ContainsFunc(c.run.Roles, func(r run.Role) bool { return r.Key == run.MainNPKey }) {
+		if i := slices.IndexFunc(record.Roles, func(r run.Role) bool { return r.Name == name }); i >= 0 {
+			role = record.Roles[i]
+		} else if name == scalableRole(names) && !mainKeyTaken {
 			role.Key = run.MainNPKey
 		}
-		if err := c.sizeRole(&role, counts[name]); err != nil {
+		if err := z.sizeRole(&role, counts[name]); err != nil {
 			return err
 		}
 		roles = append(roles, role)
 	}
-	c.next.Roles = roles
+	record.Roles = roles
 	return nil
 }
 
@@ -64,41 +79,31 @@ func scalableRole(names []string) string {
 }
 
 // updateSlots keeps the newest account of the job's groups, so that the run outlasts Nomad's API.
-func (c *council) updateSlots() {
-	next := &c.next
+func (z *sizing) updateSlots(next *run.Run) {
 	switch {
-	case c.job != nil && (c.job.Ref.Version > next.SlotsVersion || next.Slots == nil):
-		next.Slots, next.SlotsVersion = c.job.Slots, c.job.Ref.Version
-	case c.sameJob() && (c.self.Job.Version > next.SlotsVersion || next.Slots == nil):
-		next.Slots, next.SlotsVersion = c.slots, c.self.Job.Version
+	case z.job != nil && (z.job.Ref.Version > next.SlotsVersion || next.Slots == nil):
+		next.Slots, next.SlotsVersion = z.job.Slots, z.job.Ref.Version
+	case z.self.Job.CreateIndex == next.Job.CreateIndex && (z.self.Job.Version > next.SlotsVersion || next.Slots == nil):
+		next.Slots, next.SlotsVersion = z.ownSlots, z.self.Job.Version
 	}
 	for i, slot := range next.Slots {
 		if slot.Role != "" {
 			continue
 		}
-		if p := c.newest(func(p *peer) bool { return p.Group == slot.Group && p.Task == slot.Task }); p != nil {
+		if p := z.newestOf(func(p *peer) bool { return p.Group == slot.Group && p.Task == slot.Task }); p != nil {
 			next.Slots = slices.Clone(next.Slots)
 			next.Slots[i].Role = p.Role
 		}
 	}
 }
 
-func (c *council) slotOf(p *peer) *run.Slot {
-	for i := range c.next.Slots {
-		if slot := &c.next.Slots[i]; slot.Group == p.Group && slot.Task == p.Task {
-			return slot
-		}
-	}
-	return nil
-}
-
 // sizeRole sets a role's np. Of the jobspec, the count and the key, the last to change wins.
-func (c *council) sizeRole(role *run.Role, count int) error {
-	member := c.newest(func(p *peer) bool { return p.Role == role.Name })
+func (z *sizing) sizeRole(role *run.Role, count int) error {
+	member := z.newestOf(func(p *peer) bool { return p.Role == role.Name })
 	if member == nil {
 		return nil
 	}
-	if err := c.checkAgreement(member); err != nil {
+	if err := z.checkAgreement(member); err != nil {
 		return err
 	}
 	role.Step = member.Policy.Step
@@ -111,7 +116,7 @@ func (c *council) sizeRole(role *run.Role, count int) error {
 		spec = run.NP{Min: size, Max: size}
 	}
 
-	key, exists := c.Store.NP[role.Key]
+	key, exists := z.keys[role.Key]
 	edited, err := run.ParseNP(key.Value)
 	if err == nil {
 		err = edited.CheckStep(role.Step)
@@ -122,9 +127,9 @@ func (c *council) sizeRole(role *run.Role, count int) error {
 	switch {
 	case spec != role.Spec && !countFitsEdit:
 		role.NP = spec
-		c.setNPKey(role, key)
+		z.setNPKey(role, key)
 	case !exists:
-		c.setNPKey(role, key)
+		z.setNPKey(role, key)
 	case err != nil:
 		role.Rejected = fmt.Sprintf("%s = %.40q in Consul is ignored: %v; np stays %s", role.Key, key.Value, err, role.NP)
 	default:
@@ -134,17 +139,17 @@ func (c *council) sizeRole(role *run.Role, count int) error {
 	return nil
 }
 
-func (c *council) setNPKey(role *run.Role, old run.Text) {
-	if c.np == nil {
-		c.np = map[string]run.Text{}
+func (z *sizing) setNPKey(role *run.Role, old run.Text) {
+	if z.writes == nil {
+		z.writes = map[string]run.Text{}
 	}
-	c.np[role.Key] = run.Text{Value: role.NP.String(), Index: old.Index}
+	z.writes[role.Key] = run.Text{Value: role.NP.String(), Index: old.Index}
 }
 
 // checkAgreement compares members of one job version only: across versions, the job is being updated.
-func (c *council) checkAgreement(member *peer) error {
-	for _, p := range c.peers {
-		if !c.usable(p) || p.Role != member.Role || p.Job.Version != member.Job.Version {
+func (z *sizing) checkAgreement(member *peer) error {
+	for _, p := range z.peers {
+		if !p.eligible() || p.Role != member.Role || p.Job.Version != member.Job.Version {
 			continue
 		}
 		if err := run.Disagreement(member.Role, member.Group, member.Policy, p.Group, p.Policy); err != nil {

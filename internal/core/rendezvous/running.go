@@ -7,36 +7,39 @@ import (
 	"nomad-driver-elastic/internal/core/run"
 )
 
-// symptomPatience is how long the coordinator waits for a cause when it has only seen victims.
+// symptomPatience is how long the coordinator waits for a cause when it has only seen lost connections.
 // Stopping everyone sooner could kill the culprit before it has exited by itself.
 const symptomPatience = 2 * time.Second
 
-// witnessPatience is how long it waits, before it sets a member aside, for the others to fail too.
+// sharedFailurePatience is how long it waits, before it sets a member aside, for the others to fail too.
 // It covers the differences between machines in importing a framework.
-const witnessPatience = 15 * time.Second
+const sharedFailurePatience = 15 * time.Second
 
-// watchGeneration ends the running generation if something has happened to it.
-func (c *council) watchGeneration() {
-	if refill := c.policy.RefillAfter; refill > 0 && c.run.Restarts > 0 && c.reached(c.knownSince.Add(refill)) {
+// refillBudget gives the restarts back after enough unbroken training.
+func (c *coordinator) refillBudget(runningSince time.Time) {
+	if refill := c.policy.RefillAfter; refill > 0 && c.stored.Restarts > 0 && c.dueOrWake(runningSince.Add(refill)) {
 		c.next.Restarts, c.next.Streak = 0, run.Streak{}
 	}
-	c.dropUnreachable()
+}
+
+// watchGeneration ends the running generation if something has happened to it.
+func (c *coordinator) watchGeneration() {
 	if incident := c.departure(false); incident != nil {
 		c.interrupt(*incident)
 		return
 	}
 	if cause := c.firstCause(); cause != nil {
-		if c.desk.symptomSince.IsZero() {
-			c.desk.symptomSince = c.now
+		if c.timers.failureSince.IsZero() {
+			c.timers.failureSince = c.now
 		}
 		stillRunning := slices.ContainsFunc(c.seated, func(p *peer) bool { return p.Member == nil || p.Running })
 		var patience time.Duration
 		if cause.Symptom && stillRunning {
 			patience = symptomPatience
-		} else if c.awaitsWitnesses(cause) {
-			patience = witnessPatience
+		} else if c.mayBeShared(cause) {
+			patience = sharedFailurePatience
 		}
-		if patience == 0 || c.reached(c.desk.symptomSince.Add(patience)) {
+		if patience == 0 || c.dueOrWake(c.timers.failureSince.Add(patience)) {
 			c.interrupt(run.Incident{Cause: run.CauseFailure, Reason: "a worker failed"})
 		}
 		return
@@ -49,12 +52,12 @@ func (c *council) watchGeneration() {
 }
 
 // departure returns the incident that lost or leaving members amount to, or nil if there are none.
-func (c *council) departure(evenFinished bool) *run.Incident {
+func (r roster) departure(evenFinished bool) *run.Incident {
 	var lost, left []*peer
-	for _, p := range c.seated {
+	for _, p := range r.seated {
 		switch {
 		case p.finished && !evenFinished:
-		case p.lost && !p.departing():
+		case p.lost() && !p.departing():
 			lost = append(lost, p)
 		case p.departing():
 			left = append(left, p)
@@ -75,14 +78,14 @@ func (c *council) departure(evenFinished bool) *run.Incident {
 
 // hung reports whether a heartbeat went stale with no checkpoint to explain it, or everyone is
 // quiet although the start is over.
-func (c *council) hung() bool {
+func (r roster) hung() bool {
 	var stalled, saving, busy, underWay bool
-	for _, p := range c.seated {
+	for _, p := range r.seated {
 		if p.finished {
 			continue
 		}
 		var report run.Report
-		if c.tookPart(p) {
+		if p.started {
 			report = p.Report
 		}
 		stalled, saving = stalled || report.Stalled, saving || report.Saving
@@ -94,17 +97,17 @@ func (c *council) hung() bool {
 }
 
 // considerResize stops a healthy generation only when a different one can form at once.
-func (c *council) considerResize() {
+func (c *coordinator) considerResize() {
 	if c.policy.Tolerance == run.TolerateNothing {
 		return
 	}
-	if slices.ContainsFunc(c.seated, func(p *peer) bool { return p.finished || !p.Held }) {
+	if slices.ContainsFunc(c.seated, func(p *peer) bool { return p.finished || !p.connected() }) {
 		// The run is about to end, or a member could not hear the order to stop.
 		return
 	}
-	plan := c.plan(func(p *peer) bool { return p.seat != nil || c.ready(p) })
-	if plan.shortage != "" {
-		c.waitFor(plan.shortage, false)
+	plan := c.planner().plan(func(p *peer) bool { return p.seat != nil || p.ready })
+	if plan.members == nil {
+		c.noteWait(plan.shortage)
 		return
 	}
 	joining := 0
@@ -115,17 +118,18 @@ func (c *council) considerResize() {
 	}
 	switch {
 	case joining == 0 && len(plan.members) == len(c.seated):
-		c.waitFor(c.blocked(), false)
+		c.noteWait(c.planner().noRoom())
 	case joining > 0 && c.settling(plan):
 	case joining > 0 && slices.ContainsFunc(plan.members, func(p *peer) bool { return p.Warming }):
-		c.waitFor("the next generation's workers to warm up", false)
+		c.noteWait(waitOn(run.CodeWarming, "the next generation's workers to warm up"))
 	default:
 		c.interrupt(run.Incident{Cause: run.CauseResize, Reason: c.resizeReason(len(plan.members))})
 	}
 }
 
 // interrupt orders every member to stop its workers.
-func (c *council) interrupt(incident run.Incident) {
+func (c *coordinator) interrupt(incident run.Incident) {
 	c.closeGeneration()
-	c.next.Phase, c.next.Incident, c.next.Waiting = run.Forming, &incident, ""
+	c.next.Phase, c.next.Incident = run.Forming, &incident
+	c.setWait(wait{})
 }

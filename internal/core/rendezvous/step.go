@@ -7,19 +7,23 @@ import (
 	"nomad-driver-elastic/internal/core/run"
 )
 
-// overslept is how late a step must be for the member to count as having been frozen.
-const overslept = 2 * time.Second
+// frozenAfter is how late a step must be for the member to count as having been frozen.
+const frozenAfter = 2 * time.Second
 
 // State is a member's memory. Step returns a new one and leaves the old one usable.
 type State struct {
 	self *run.Profile
 	// slots are the job's groups as they were when the task started.
-	slots []run.Slot
-	born  time.Time
+	slots     []run.Slot
+	startedAt time.Time
+	// private stands in for Consul in a member of a fixed generation, and is nil in any other.
+	private *run.Snapshot
 
 	// known is the most advanced run record seen, and knownSince when it reached its phase.
 	known      *run.Run
 	knownSince time.Time
+	// knownIndex is the index that Consul had for it.
+	knownIndex uint64
 	// joined is the last run that the member saw before it ended.
 	joined string
 
@@ -29,17 +33,17 @@ type State struct {
 	stopSeen  time.Time
 	leaveSeen time.Time
 	answered  uint64
-	// listening and wake are from the last Actions.
+	// listening and lastWake are from the last Actions.
 	listening []run.Contact
-	wake      time.Time
-	// wroteUnheard is when the coordinator last wrote the record while its beacon was silent.
-	wroteUnheard time.Time
+	lastWake  time.Time
+	// silentWriteAt is when the coordinator last wrote the record while its beacon was silent.
+	silentWriteAt time.Time
 
-	// blindSince is when Consul's record became unusable, and zero while it is usable.
-	blindSince time.Time
-	trouble    trouble
-	told       told
-	desk       desk
+	// storeErrorSince is when Consul's record became unusable, and zero while it is usable.
+	storeErrorSince time.Time
+	outage          outage
+	announced       announced
+	timers          coordinatorTimers
 }
 
 type generationID struct {
@@ -51,150 +55,152 @@ func generationOf(r *run.Run) generationID { return generationID{r.ID, r.Generat
 
 // NewState returns the memory of a member that has just started.
 func NewState(self run.Profile, slots []run.Slot, now time.Time) State {
-	return State{self: &self, slots: slots, born: now}
+	return State{self: &self, slots: slots, startedAt: now}
 }
 
 // Run returns the most advanced run record that the member has seen, or nil. It must not be changed.
 func (s State) Run() *run.Run { return s.known }
 
-// turn is one call of Step.
-type turn struct {
+// step is one call of Step: what a member decides for itself.
+type step struct {
 	State
 	Observed
-	now time.Time
-	do  Actions
-	// blind says why the stored record cannot be acted on, and is empty if it can.
-	blind string
+	*clock
+	do Actions
+	// storeError says why the stored record cannot be acted on, and is empty if it can.
+	storeError string
+	// storeBehind is true when Consul has an older record than the known one, or none.
+	storeBehind bool
 	// nodeRank is the member's seat in the known generation, or -1.
 	nodeRank int
 }
 
 // Step decides what a member should do, given what it remembers and what it sees.
-func Step(s State, seen Observed, now time.Time) (State, Actions) {
-	t := turn{State: s, Observed: seen, now: now, nodeRank: -1}
-	if !t.wake.IsZero() && now.Sub(t.wake) > overslept {
-		// What it sees may be as old as its sleep, so no deadline may have run out meanwhile.
-		t.desk = desk{}
+func Step(state State, seen Observed, now time.Time) (State, Actions) {
+	s := step{State: state, Observed: seen, clock: &clock{now: now}, nodeRank: -1}
+	if s.fixed() {
+		s.Store = s.private
 	}
-	t.learn()
-	t.steerWorkers()
-	t.report()
-	t.considerExit()
-	if t.do.Exit == nil {
-		t.tendRecord()
+	if !s.lastWake.IsZero() && now.Sub(s.lastWake) > frozenAfter {
+		// What a frozen member sees may be stale, so no deadline may have run out meanwhile.
+		s.timers = coordinatorTimers{}
 	}
-	t.noteTrouble()
-	t.describe()
-	t.listening, t.wake = t.do.Listen, t.do.Wake
-	return t.State, t.do
+	s.readRecord()
+	s.steerWorkers()
+	s.report()
+	s.considerExit()
+	if s.do.Exit == nil {
+		s.electOrCoordinate()
+	}
+	if s.fixed() {
+		s.writePrivately()
+	}
+	s.reportOutage()
+	s.describe()
+	s.do.Wake = s.wake
+	s.listening, s.lastWake = s.do.Listen, s.wake
+	return s.State, s.do
 }
 
-// reached reports whether a deadline has passed, and asks to be woken for it if not.
-func (t *turn) reached(deadline time.Time) bool {
-	if !t.now.Before(deadline) {
-		return true
-	}
-	if t.do.Wake.IsZero() || deadline.Before(t.do.Wake) {
-		t.do.Wake = deadline
-	}
-	return false
-}
-
-// learn takes in the stored record, unless the member knows a later one.
-func (t *turn) learn() {
-	t.blind = t.blindness()
-	if t.Store != nil && t.Store.Run != nil && (t.known == nil || !t.known.Supersedes(t.Store.Run)) {
-		stored := t.Store.Run
-		if t.known == nil || generationOf(t.known) != generationOf(stored) || t.known.Phase != stored.Phase {
-			t.knownSince = t.now
+// readRecord takes in the stored record, unless the member knows a later one.
+func (s *step) readRecord() {
+	s.storeError = s.checkStore()
+	s.storeBehind = s.Store == nil || s.Store.Run == nil || (s.known != nil && s.known.Supersedes(s.Store.Run))
+	if !s.storeBehind {
+		stored := s.Store.Run
+		if s.known == nil || generationOf(s.known) != generationOf(stored) || s.known.Phase != stored.Phase {
+			s.knownSince = s.now
 		}
-		if stored != t.known && t.Links[stored.Coordinator.Member].Silent {
-			t.wroteUnheard = t.now
+		if s.Store.Index != s.knownIndex && s.Links[stored.Coordinator.Member].Silent {
+			s.silentWriteAt = s.now
 		}
-		t.known = stored
+		s.known, s.knownIndex = stored, s.Store.Index
 	}
-	if t.known == nil {
+	if s.known == nil {
 		return
 	}
-	if !t.known.Phase.Over() && t.sameJob() {
-		t.joined = t.known.ID
+	if !s.known.Phase.Over() && s.sameJob() {
+		s.joined = s.known.ID
 	}
-	if !t.Links[t.known.Coordinator.Member].Silent {
-		t.wroteUnheard = time.Time{}
+	if !s.Links[s.known.Coordinator.Member].Silent {
+		s.silentWriteAt = time.Time{}
 	}
-	t.nodeRank = t.known.Generation.NodeRank(t.self.ID)
+	s.nodeRank = s.known.Generation.NodeRank(s.self.ID)
 }
 
-func (t *turn) blindness() string {
+// checkStore says why the stored record cannot be acted on, if so.
+func (s *step) checkStore() string {
 	reason := ""
 	switch {
-	case t.Outage != "":
-		reason = "Consul cannot be reached: " + t.Outage
-	case t.Store == nil:
+	case s.Outage != "":
+		reason = "Consul cannot be reached: " + s.Outage
+	case s.Store == nil:
 		reason = "Consul has not answered yet"
-	case t.Store.Newer:
-		reason = "the run record in Consul cannot be read: " + t.Store.Damaged
+	case s.Store.Newer:
+		reason = "the run record in Consul cannot be read: " + s.Store.Damaged
 	default:
-		t.blindSince = time.Time{}
+		s.storeErrorSince = time.Time{}
 		return ""
 	}
-	if t.blindSince.IsZero() {
-		t.blindSince = t.now
+	if s.storeErrorSince.IsZero() {
+		s.storeErrorSince = s.now
 	}
 	// A record of a later release that nobody holds is what some finished run left behind.
-	if t.Outage == "" && t.Store != nil && !t.Store.Held && t.reached(t.blindSince.Add(2*t.self.Policy.Lease)) {
+	if s.Outage == "" && s.Store != nil && !s.Store.Held && s.dueOrWake(s.storeErrorSince.Add(2*s.self.Policy.Lease)) {
 		return ""
 	}
 	return reason
 }
 
 // sameJob is false for a run of a job that was purged, and another registered under its name.
-func (t *turn) sameJob() bool { return t.known.Job.CreateIndex == t.self.Job.CreateIndex }
+func (s *step) sameJob() bool { return s.known.Job.CreateIndex == s.self.Job.CreateIndex }
 
-// belongs reports whether the known run is this member's own.
-func (t *turn) belongs() bool {
+// inRun reports whether the known run is this member's own.
+func (s *step) inRun() bool {
 	switch {
-	case t.known == nil || !t.sameJob():
+	case s.known == nil || !s.sameJob():
 		return false
-	case !t.known.Phase.Over() || t.nodeRank >= 0:
+	case !s.known.Phase.Over() || s.nodeRank >= 0:
 		return true
-	case t.self.Job.Service && t.joined != t.known.ID:
+	case s.self.Job.Service && s.joined != s.known.ID:
 		return false
 	}
-	return t.self.Job.Version <= t.known.Job.Version
+	return s.self.Job.Version <= s.known.Job.Version
 }
 
-func (t *turn) leaving() bool { return !t.LeaveBy.IsZero() }
+func (s *step) leaving() bool { return !s.LeaveBy.IsZero() }
 
 // considerExit ends the member when its part is over and its workers are gone.
-func (t *turn) considerExit() {
-	if t.Workers.Broken != "" {
-		t.do.Exit = &run.Exit{Code: 1, Message: t.Workers.Broken}
+func (s *step) considerExit() {
+	if s.Workers.Broken != "" {
+		s.do.Exit = &run.Exit{Code: 1, Message: s.Workers.Broken}
 		return
 	}
-	if t.Workers.Running || t.do.Start != nil {
+	if s.Workers.Running || s.do.Start != nil {
 		return
 	}
-	record := t.known
+	record := s.known
 	switch {
-	case t.leaving():
-		t.do.Exit = &run.Exit{KeepRecord: t.do.Publish.Succeeded && record.Phase == run.Running}
+	case s.leaving():
+		s.do.Exit = &run.Exit{KeepRecord: s.do.Publish.Succeeded && record.Phase == run.Running}
 	case record == nil:
-		if t.blind != "" && t.reached(t.born.Add(t.self.Policy.JoinTimeout)) {
-			t.do.Exit = &run.Exit{Code: 1, Message: fmt.Sprintf("Gave up after join_timeout = %s: %s", t.self.Policy.JoinTimeout, t.blind)}
+		timeout := s.self.Policy.JoinTimeout
+		if s.storeError != "" && s.dueOrWake(s.startedAt.Add(timeout)) {
+			s.do.Exit = &run.Exit{Code: 1, Message: fmt.Sprintf("Gave up after join_timeout = %s: %s", timeout, s.storeError)}
 		}
-	case record.Previous != nil && record.Previous.Phase.Over() && record.Previous.Run == t.started.run:
-		t.do.Exit = exitFor(*record.Previous, 1)
-	case !t.belongs():
+	case record.Previous != nil && record.Previous.Phase.Over() && record.Previous.Run == s.started.run:
+		s.do.Exit = exitFor(*record.Previous, 1)
+	case !s.inRun():
 	case record.Phase.Over():
-		t.do.Exit = exitFor(run.Ending{Run: record.ID, Phase: record.Phase, Result: record.Result}, record.ExitCode)
-		if cause := record.LastFailure; record.Phase == run.Failed && cause != nil && cause.Generation == record.Generation.Number {
-			t.do.Exit.Message += lastLines(cause)
-			t.do.Exit.OutOfMem = cause.OutOfMem && cause.Member == t.self.ID
+		s.do.Exit = exitFor(run.Ending{Run: record.ID, Phase: record.Phase, Result: record.Result}, record.ExitCode)
+		cause := record.LastFailure
+		if record.Phase == run.Failed && cause != nil && cause.Generation == record.Generation.Number {
+			s.do.Exit.Message += lastLines(cause)
+			s.do.Exit.OutOfMem = cause.OutOfMem && cause.Member == s.self.ID
 		}
 	default:
-		if ban := record.BanOn(t.self); ban != nil && ban.Eject {
-			t.do.Exit = &run.Exit{Code: 1, Message: "This task fails so that Nomad replaces it: " + ban.Reason}
+		if ban := record.BanOn(s.self); ban != nil && ban.Eject {
+			s.do.Exit = &run.Exit{Code: 1, Message: "This task fails so that Nomad replaces it: " + ban.Reason}
 		}
 	}
 }

@@ -3,6 +3,8 @@ package run
 import (
 	"fmt"
 	"time"
+
+	"nomad-driver-elastic/internal/base/format"
 )
 
 // MaxDetail bounds Failure.Detail, in bytes.
@@ -46,6 +48,8 @@ type Failure struct {
 	Node   string        `json:"node,omitempty"`
 	// Peers counts the other workers of the generation, which went down with this one.
 	Peers int `json:"peers,omitempty"`
+
+	Unknown format.Unknown `json:"-"`
 }
 
 // String names the rank, its node and what happened to it.

@@ -1,5 +1,7 @@
 package run
 
+import "nomad-driver-elastic/internal/base/format"
+
 // Generation is a numbered, unchanging assignment of ranks and addresses to members.
 type Generation struct {
 	// Number counts from 1 within a run.
@@ -12,6 +14,8 @@ type Generation struct {
 	LeadPorts map[string]int `json:"lead_ports,omitempty"`
 	// Seats is in node-rank order. The members of a role need not be adjacent.
 	Seats []Seat `json:"seats,omitempty"`
+
+	Unknown format.Unknown `json:"-"`
 }
 
 // Seat is one member's place in a generation.
@@ -30,6 +34,8 @@ type Seat struct {
 	DeviceType string `json:"device_type,omitempty"`
 	// Auxiliary marks a server: the run succeeds without waiting for it to exit.
 	Auxiliary bool `json:"auxiliary,omitempty"`
+
+	Unknown format.Unknown `json:"-"`
 }
 
 // NodeRank returns the position of a member, or -1 if it has no seat.

@@ -1,5 +1,7 @@
 package run
 
+import "nomad-driver-elastic/internal/base/format"
+
 // Job is what Nomad says of the job.
 type Job struct {
 	Ref   JobRef
@@ -35,6 +37,8 @@ type Slot struct {
 	Count int    `json:"count"`
 	// Movable is true if Nomad reschedules the group's failed allocations.
 	Movable bool `json:"movable,omitempty"`
+
+	Unknown format.Unknown `json:"-"`
 }
 
 // Alloc is one allocation of the job.

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"nomad-driver-elastic/internal/base/format"
 )
 
 // Member is the record that one member keeps under its own key.
@@ -46,9 +48,11 @@ type Profile struct {
 	Auxiliary  bool     `json:"auxiliary,omitempty"`
 	Job        JobRef   `json:"job"`
 	Policy     Policy   `json:"policy"`
+	// Features is what the member's release can do.
+	Features []Feature `json:"features,omitempty"`
 }
 
-// Contact returns how to hear the member.
+// Contact returns where to reach the member's beacon.
 func (p *Profile) Contact() Contact { return Contact{Member: p.ID, Beacon: p.Beacon} }
 
 // Report is what a member tells the coordinator.
@@ -83,6 +87,8 @@ type JobRef struct {
 	Version     uint64 `json:"version"`
 	// Service is true for a job that is meant to run again after it ends.
 	Service bool `json:"service,omitempty"`
+
+	Unknown format.Unknown `json:"-"`
 }
 
 // Policy is the part of a jobspec that the decisions depend on.
@@ -105,6 +111,8 @@ type Policy struct {
 	FatalExitCodes []int     `json:"fatal_exit_codes,omitempty"`
 	FreeExitCodes  []int     `json:"free_exit_codes,omitempty"`
 	Tolerance      Tolerance `json:"tolerance,omitempty"`
+	// ToleranceSetting is what the user wrote to get that tolerance, for messages.
+	ToleranceSetting string `json:"tolerance_setting,omitempty"`
 	// SortByAddress orders members by IP address instead of keeping survivors in place.
 	SortByAddress bool `json:"sort_by_address,omitempty"`
 	// RolesAsWritten ranks all roles in the jobspec's order, and keeps node rank 0 in the first.

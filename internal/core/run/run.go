@@ -1,10 +1,16 @@
 // Package run holds the records that the members of a run share, and what a member knows of its workers.
+//
+// One run may have members of several releases. Every struct in the run record therefore has an
+// Unknown field, which carries a later release's fields through a rewrite. The first release has
+// none, so a field added since must be safe to lose, or belong to a [Feature].
 package run
 
 import (
 	"errors"
 	"fmt"
 	"time"
+
+	"nomad-driver-elastic/internal/base/format"
 )
 
 // Run is the one record that all members watch. Only a check-and-set changes it.
@@ -15,16 +21,21 @@ type Run struct {
 	Phase Phase  `json:"phase"`
 	// Waiting says what the run is waiting for. A running run can be waiting to grow.
 	Waiting string `json:"waiting,omitempty"`
+	// WaitCodes says the same for programs.
+	WaitCodes []Code `json:"wait_codes,omitempty"`
 	// Short is true while the run cannot form because a role has too few members.
 	Short bool `json:"short,omitempty"`
 	// Result says how the run ended.
-	Result string `json:"result,omitempty"`
+	Result     string `json:"result,omitempty"`
+	ResultCode Code   `json:"result_code,omitempty"`
 	// ExitCode is what the members of a failed run exit with.
 	ExitCode int `json:"exit_code,omitempty"`
 
 	Roles       []Role `json:"roles,omitempty"`
 	Restarts    int    `json:"restarts"`
 	MaxRestarts int    `json:"max_restarts"`
+	// QuickFailures counts the latest failures that each came soon after the one before.
+	QuickFailures int `json:"quick_failures,omitempty"`
 	// Generation is the latest one that formed. Its number is 0 before the first.
 	Generation Generation `json:"generation"`
 	// Incident is why that generation is over, until the next one forms.
@@ -59,8 +70,10 @@ type Run struct {
 	Causes map[Cause]int `json:"causes,omitempty"`
 	// History holds the latest generations, oldest first.
 	History []Period `json:"history,omitempty"`
-	// Previous tells a member that slept through the end of the run before this one how it went.
+	// Previous is how the run before this one ended, for a member that missed it.
 	Previous *Ending `json:"previous,omitempty"`
+
+	Unknown format.Unknown `json:"-"`
 }
 
 // Phase is where a run stands.
@@ -89,6 +102,8 @@ type Role struct {
 	Key string `json:"key"`
 	// Rejected says why the text in that key is being ignored.
 	Rejected string `json:"rejected,omitempty"`
+
+	Unknown format.Unknown `json:"-"`
 }
 
 // Cause is the kind of event that ended a generation.
@@ -115,6 +130,10 @@ type Incident struct {
 	Lost []string `json:"lost,omitempty"`
 	// Judged is set once every member has stopped and the budget was charged, or not.
 	Judged bool `json:"judged,omitempty"`
+	// Backoff is how long after the incident the next generation may form.
+	Backoff time.Duration `json:"backoff_ns,omitempty"`
+
+	Unknown format.Unknown `json:"-"`
 }
 
 // Period is one generation in a run's history.
@@ -129,18 +148,24 @@ type Period struct {
 	Reason string `json:"reason"`
 	// Downtime is the time from the end of the generation before to the start of this one.
 	Downtime time.Duration `json:"downtime_ns,omitempty"`
+
+	Unknown format.Unknown `json:"-"`
 }
 
-// Contact is how to hear a member.
+// Contact is where to reach a member's beacon.
 type Contact struct {
 	Member string `json:"member"`
 	Beacon string `json:"beacon,omitempty"`
+
+	Unknown format.Unknown `json:"-"`
 }
 
 // Streak counts the first causes in a row that came from one allocation.
 type Streak struct {
 	Alloc string `json:"alloc"`
 	Count int    `json:"count"`
+
+	Unknown format.Unknown `json:"-"`
 }
 
 // Ban keeps an allocation, or just one start of its task, out of generations.
@@ -151,6 +176,9 @@ type Ban struct {
 	// Eject makes the task fail, so that Nomad restarts or moves it. Otherwise it waits as a spare.
 	Eject  bool   `json:"eject,omitempty"`
 	Reason string `json:"reason"`
+	Code   Code   `json:"code,omitempty"`
+
+	Unknown format.Unknown `json:"-"`
 }
 
 // Covers reports whether the ban applies to a member.
@@ -163,6 +191,8 @@ type Ending struct {
 	Run    string `json:"run"`
 	Phase  Phase  `json:"phase"`
 	Result string `json:"result"`
+
+	Unknown format.Unknown `json:"-"`
 }
 
 // TimeTraining returns how long the run's workers have been running, up to now.
@@ -173,26 +203,14 @@ func (r *Run) TimeTraining(now time.Time) time.Duration {
 	return r.Trained + max(now.Sub(r.History[len(r.History)-1].Began), 0)
 }
 
-// stage orders the states that one generation goes through.
-func (r *Run) stage() int {
-	switch {
-	case r.Phase == Running:
-		return 0
-	case r.Phase.Over():
-		return 3
-	case r.Incident != nil && r.Incident.Judged:
-		return 2
-	}
-	return 1
-}
-
 // Supersedes reports whether r is a later state than the stored one, which happens when Consul
 // has lost writes or a read is stale.
 func (r *Run) Supersedes(stored *Run) bool {
 	if r.ID != stored.ID {
-		startedInAVoid := stored.Previous == nil && stored.Generation.Number == 0
+		// A member that finds no record opens a run, even if Consul has only lost the real one.
+		openedForLackOfRecord := stored.Previous == nil && stored.Generation.Number == 0
 		return (r.Previous != nil && r.Previous.Run == stored.ID) ||
-			(startedInAVoid && r.Generation.Number > 0 && r.Job.CreateIndex == stored.Job.CreateIndex)
+			(openedForLackOfRecord && r.Generation.Number > 0 && r.Job.CreateIndex == stored.Job.CreateIndex)
 	}
 	if stored.Phase.Over() || r.Phase.Over() {
 		return !stored.Phase.Over()
@@ -204,7 +222,7 @@ func (r *Run) Supersedes(stored *Run) bool {
 		// While a generation runs, the budget can only be refilled.
 		return r.Restarts < stored.Restarts
 	}
-	return r.stage() > stored.stage()
+	return r.Stage() > stored.Stage()
 }
 
 // Check reports what is wrong with a record that decoded but cannot be acted on.

@@ -23,11 +23,11 @@ func TestMutants(t *testing.T) {
 			"guarantee 3",
 		},
 		"an incident is charged each time it is seen": {
-			mutant.Edit{File: "../../core/rendezvous/forming.go", Old: "incident != nil && !incident.Judged {\n\t\tif c.judge(", New: "incident != nil {\n\t\tif c.judge("},
+			mutant.Edit{File: "../../core/rendezvous/forming.go", Old: "stopping {\n\t\tc.judge(", New: "c.next.Incident != nil {\n\t\tc.judge("},
 			"cost more than one restart",
 		},
 		"the crashes that a lost member causes are charged": {
-			mutant.Edit{File: "../../core/rendezvous/forming.go", Old: "incident = c.excuse(*incident)", New: ""},
+			mutant.Edit{File: "../../core/rendezvous/forming.go", Old: "c.next.Incident = c.withDepartures(*c.stored.Incident)", New: ""},
 			"cost a restart although no worker failed by itself",
 		},
 	} {

@@ -1,6 +1,7 @@
 package rendezvous
 
 import (
+	"cmp"
 	"fmt"
 	"strconv"
 	"strings"
@@ -27,7 +28,7 @@ func names(peers []*peer) string {
 	return text
 }
 
-func (c *council) resizeReason(size int) string {
+func (c *coordinator) resizeReason(size int) string {
 	if size == len(c.seated) {
 		return "a spare replaces a member"
 	}
@@ -40,6 +41,11 @@ func (c *council) resizeReason(size int) string {
 		}
 	}
 	return fmt.Sprintf("resized from %d to %s (np = %s)", len(c.seated), run.Count(size, "member"), strings.Join(ranges, ", "))
+}
+
+// toleranceSetting names the setting behind a policy's tolerance. The first release does not record it.
+func toleranceSetting(policy *run.Policy) string {
+	return cmp.Or(policy.ToleranceSetting, "the jobspec")
 }
 
 // lastLines returns the end of a failure's output on one line, to follow a sentence about it.
@@ -58,5 +64,5 @@ func lastLines(f *run.Failure) string {
 	if len(text) > maxEventDetail {
 		text = "..." + strings.ToValidUTF8(text[len(text)-maxEventDetail:], "")
 	}
-	return ". Its last words: " + text
+	return ". Its output ended with: " + text
 }
