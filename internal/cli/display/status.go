@@ -119,7 +119,22 @@ func (s Style) summary(job report.Job) string {
 		add("Restarts", fmt.Sprintf("%d of %d used", job.Restarts, job.MaxRestarts))
 		add("Training", fmt.Sprintf("%s of %s", share(job), duration(job.ElapsedSeconds)))
 	}
+	for _, off := range job.FeaturesOff {
+		add("Off", featureOff(off))
+	}
 	return s.table(rows)
+}
+
+func featureOff(off report.FeatureOff) string {
+	var allocs []string
+	for _, alloc := range off.Allocs[:min(len(off.Allocs), maxNamed)] {
+		allocs = append(allocs, report.ShortID(alloc))
+	}
+	if len(off.Allocs) > maxNamed {
+		allocs = append(allocs, "...")
+	}
+	return fmt.Sprintf("%s is off, as it is missing from the release of %s (%s)",
+		off.Feature, Count(len(off.Members), "member"), strings.Join(allocs, ", "))
 }
 
 func share(job report.Job) string {
@@ -189,7 +204,7 @@ func (s Style) history(history []report.Generation) string {
 	return "\n" + s.table(rows)
 }
 
-// Failure names the worker that failed first, and quotes its last words.
+// Failure names the worker that failed first, and quotes the end of its output.
 func (s Style) Failure(failure *report.Failure) string {
 	if failure == nil {
 		return ""

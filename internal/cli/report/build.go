@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"nomad-driver-elastic/internal/cli/remote"
+	"nomad-driver-elastic/internal/cluster/store"
 	"nomad-driver-elastic/internal/core/run"
 )
 
@@ -27,36 +28,58 @@ func Of(facts *remote.Facts, now time.Time) Job {
 		Format: Format, Namespace: facts.ID.Namespace, Job: facts.ID.Job, Service: facts.ID.Service(),
 		Roles: []Role{}, History: []Generation{}, Warnings: warnings(facts),
 	}
-	run := facts.Run()
-	job.State, job.Reason = state(facts, run)
-	job.Members = members(facts.Keys, run)
+	record := facts.Run()
+	job.State, job.Reason = state(facts, record)
+	job.Members = members(facts.Keys, record)
 	if job.State == Failed {
 		job.ExitCode = 1
 	}
-	if run == nil {
+	if record == nil {
 		return job
 	}
-	job.Generation, job.WorldSize = run.Generation.Number, run.Generation.WorldSize()
-	job.Restarts, job.MaxRestarts = run.Restarts, run.MaxRestarts
-	job.ExitCode = cmp.Or(run.ExitCode, job.ExitCode)
-	if run.Incident != nil && !run.Phase.Over() {
-		job.Incident = run.Incident.Reason
+	job.Generation, job.WorldSize = record.Generation.Number, record.Generation.WorldSize()
+	job.Restarts, job.MaxRestarts = record.Restarts, record.MaxRestarts
+	job.ExitCode = cmp.Or(record.ExitCode, job.ExitCode)
+	if record.Incident != nil && !record.Phase.Over() {
+		job.Incident = record.Incident.Reason
 	}
-	if f := run.LastFailure; f != nil {
+	if f := record.LastFailure; f != nil {
 		job.LastFailure = &Failure{
 			Message: f.String(), Generation: f.Generation, Rank: f.Rank, Node: f.Node, Alloc: f.Alloc, ExitCode: f.ExitCode,
 			Signal: f.Signal, OutOfMemory: f.OutOfMem, Hung: f.Hung, Detail: f.Detail, Peers: f.Peers,
 		}
 	}
-	job.addRoles(run)
+	job.addRoles(record)
+	job.addCodes(facts, record)
 	switch {
-	case run.Phase.Over():
-		now = run.Ended
+	case record.Phase.Over():
+		now = record.Ended
 	case job.State.Over():
-		now = lastSignOfLife(facts, run)
+		now = lastSignOfLife(facts, record)
 	}
-	job.addTimes(run, now)
+	job.addTimes(record, now)
 	return job
+}
+
+// addCodes adds the reason codes and the features that are off.
+func (j *Job) addCodes(facts *remote.Facts, record *run.Run) {
+	if record.ResultCode != "" {
+		j.ReasonCodes = []string{string(record.ResultCode)}
+	}
+	// What the last member left in the record is no longer true.
+	if record.Phase.Over() || !store.Alive(facts.Keys) {
+		return
+	}
+	for _, code := range record.WaitCodes {
+		j.ReasonCodes = append(j.ReasonCodes, string(code))
+	}
+	for _, off := range run.FeaturesOff(record.Generation, facts.Keys.Members) {
+		feature := FeatureOff{Feature: string(off.Feature)}
+		for _, member := range off.Members {
+			feature.Members, feature.Allocs = append(feature.Members, member.ID), append(feature.Allocs, member.Alloc)
+		}
+		j.FeaturesOff = append(j.FeaturesOff, feature)
+	}
 }
 
 func (j *Job) addRoles(record *run.Run) {

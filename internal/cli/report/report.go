@@ -43,6 +43,8 @@ type Job struct {
 	State     State  `json:"state"`
 	// Reason is what the job waits for, or how it ended.
 	Reason string `json:"reason"`
+	// ReasonCodes says for programs what the run's coordinator has put into Reason.
+	ReasonCodes []string `json:"reason_codes,omitempty"`
 	// Incident is what ended the last generation, until the next one forms.
 	Incident string `json:"incident"`
 	ExitCode int    `json:"exit_code"`
@@ -61,6 +63,16 @@ type Job struct {
 	History     []Generation `json:"history"`
 	LastFailure *Failure     `json:"last_failure"`
 	Warnings    []string     `json:"warnings"`
+	// FeaturesOff is empty unless the generation has members of an earlier release.
+	FeaturesOff []FeatureOff `json:"features_off,omitempty"`
+}
+
+// FeatureOff is a feature that is off because some members lack it.
+type FeatureOff struct {
+	Feature string `json:"feature"`
+	// Members and Allocs are the ids of those members and of their allocations.
+	Members []string `json:"members"`
+	Allocs  []string `json:"allocs"`
 }
 
 // Role is the size of one role.

@@ -22,7 +22,7 @@ var began = time.Date(2030, 1, 2, 3, 0, 0, 0, time.UTC)
 // training is a job of one member in its second generation.
 func training() *remote.Facts {
 	member := &run.Member{
-		Profile: run.Profile{ID: "m", Role: "trainer", Devices: []string{"GPU-a", "GPU-b"}},
+		Profile: run.Profile{ID: "m", Role: "trainer", Devices: []string{"GPU-a", "GPU-b"}, Features: run.SupportedFeatures()},
 		Report:  run.Report{Run: "r", Started: 2, Running: true},
 	}
 	record := &run.Run{
@@ -87,6 +87,45 @@ func TestState(t *testing.T) {
 		c.change(facts)
 		if job := Of(facts, began); job.State != c.state || !strings.Contains(job.Reason, c.reason) {
 			t.Errorf("%s: got %s (%s), want %s (%s)", name, job.State, job.Reason, c.state, c.reason)
+		}
+	}
+}
+
+func TestFeaturesThatAMemberLacksAreOff(t *testing.T) {
+	facts := training()
+	old := &run.Member{Profile: run.Profile{ID: "old", Alloc: "a2"}}
+	facts.Keys.Members = append(facts.Keys.Members, run.Entry{Member: old, Held: true})
+	if off := Of(facts, began).FeaturesOff; off != nil {
+		t.Errorf("a spare turns off %v", off)
+	}
+
+	generation := &facts.Keys.Run.Generation
+	generation.Seats = append(generation.Seats, run.Seat{Member: "old", Workers: 1})
+	facts.Keys.Members[0].Features = append(run.SupportedFeatures(), "of_a_later_release")
+	want := []FeatureOff{
+		{Feature: "of_a_later_release", Members: []string{"old"}, Allocs: []string{"a2"}},
+		{Feature: "restart_backoff", Members: []string{"old"}, Allocs: []string{"a2"}},
+	}
+	if diff := cmp.Diff(want, Of(facts, began).FeaturesOff); diff != "" {
+		t.Error(diff)
+	}
+}
+
+func TestLackOfRoomIsSaidOnce(t *testing.T) {
+	const now = "2 allocations find no room"
+	for name, c := range map[string]struct {
+		waiting string
+		codes   []run.Code
+		want    string
+	}{
+		"in other words":       {"1 of 2; one has no place", []run.Code{run.CodeTooFewMembers, run.CodeNoRoom}, "1 of 2; one has no place"},
+		"not yet":              {"1 of 2", []run.Code{run.CodeTooFewMembers}, "1 of 2; " + now},
+		"by the first release": {"1 of 2; " + now, nil, "1 of 2; " + now},
+	} {
+		facts := training()
+		facts.Blocked, facts.Keys.Run.Waiting, facts.Keys.Run.WaitCodes = now, c.waiting, c.codes
+		if job := Of(facts, began); job.Reason != c.want || len(job.ReasonCodes) != len(c.codes) {
+			t.Errorf("%s: got %q with %q, want %q", name, job.Reason, job.ReasonCodes, c.want)
 		}
 	}
 }

@@ -12,10 +12,11 @@ import (
 	"nomad-driver-elastic/internal/cluster/nomadjob"
 	"nomad-driver-elastic/internal/cluster/queue"
 	"nomad-driver-elastic/internal/cluster/store"
+	"nomad-driver-elastic/internal/core/framework"
 	"nomad-driver-elastic/internal/core/run"
 )
 
-// state weighs the record against who is alive: the last member to go leaves it as it was.
+// state checks the record against who is alive, since the last member to go leaves it as it was.
 func state(facts *remote.Facts, record *run.Run) (State, string) {
 	alive := store.Alive(facts.Keys)
 	switch {
@@ -57,7 +58,10 @@ func awaitedServer(keys *run.Snapshot, record *run.Run) string {
 
 // withNomad adds what keeps allocations from arriving, unless the coordinator has said it.
 func withNomad(reason string, facts *remote.Facts) string {
-	if facts.Blocked != "" && !strings.Contains(reason, " blocked: ") {
+	record := facts.Run()
+	said := record != nil && store.Alive(facts.Keys) && slices.Contains(record.WaitCodes, run.CodeNoRoom)
+	// A coordinator of the first release writes no codes, so also leave out a plain repeat.
+	if !said && !strings.Contains(reason, facts.Blocked) {
 		reason += "; " + facts.Blocked
 	}
 	if facts.Yield.State == queue.Refused {
@@ -108,8 +112,8 @@ func expecting(facts *remote.Facts, record *run.Run) (State, string) {
 			running++
 		}
 	}
-	if record == nil && running > 0 && static(facts.Job) {
-		return Training, "paddle.ips fixes its members, so it keeps no record in Consul"
+	if setting := staticSetting(facts.Job); record == nil && running > 0 && setting != "" {
+		return Training, setting + " fixes its members, so it keeps no record in Consul"
 	}
 	reason := fmt.Sprintf("0 of %d members", wanted)
 	if running > 0 {
@@ -118,18 +122,14 @@ func expecting(facts *remote.Facts, record *run.Run) (State, string) {
 	return Waiting, withNomad(reason, facts)
 }
 
-func static(job *nomad.Job) bool {
+// staticSetting names the setting that fixes the job's members, if it has one.
+func staticSetting(job *nomad.Job) (setting string) {
 	for _, group := range job.TaskGroups {
 		for _, task := range group.Tasks {
-			blocks, _ := task.Config["paddle"].([]any)
-			for _, block := range blocks {
-				if fields, ok := block.(map[string]any); ok && fields["ips"] != nil {
-					return true
-				}
-			}
+			setting = cmp.Or(setting, framework.StaticSetting(task.Config))
 		}
 	}
-	return false
+	return setting
 }
 
 // StartFailure says why a task of the job's latest version could not start, unless it since has.
@@ -138,7 +138,7 @@ func StartFailure(facts *remote.Facts) string {
 		if alloc.JobVersion != *facts.Job.Version || alloc.NextAllocation != "" {
 			continue
 		}
-		if event := lastMishap(alloc); event != nil && event.Type != nomad.TaskTerminated && alloc.ClientStatus != nomad.AllocClientStatusRunning {
+		if event := lastFailureEvent(alloc); event != nil && event.Type != nomad.TaskTerminated && alloc.ClientStatus != nomad.AllocClientStatusRunning {
 			return describeEnd(alloc)
 		}
 	}
@@ -147,13 +147,13 @@ func StartFailure(facts *remote.Facts) string {
 
 func describeEnd(alloc *nomad.AllocationListStub) string {
 	text := fmt.Sprintf("allocation %s on %s", ShortID(alloc.ID), alloc.NodeName)
-	if event := lastMishap(alloc); event != nil {
+	if event := lastFailureEvent(alloc); event != nil {
 		return text + " failed: " + event.DisplayMessage
 	}
 	return text + " is " + alloc.ClientStatus
 }
 
-func lastMishap(alloc *nomad.AllocationListStub) (last *nomad.TaskEvent) {
+func lastFailureEvent(alloc *nomad.AllocationListStub) (last *nomad.TaskEvent) {
 	for _, task := range alloc.TaskStates {
 		for _, event := range task.Events {
 			switch event.Type {
