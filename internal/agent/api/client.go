@@ -11,7 +11,12 @@ import (
 	"net/http"
 	"syscall"
 	"time"
+
+	"nomad-driver-elastic/internal/base/retry"
 )
+
+// resultPatience is how long to keep trying to read the result of an agent that has ended.
+const resultPatience = time.Minute
 
 // Ref is how to find an agent again. It is stored in the task's handle.
 type Ref struct {
@@ -34,11 +39,22 @@ func Attach(ref Ref) *Client {
 		DialContext:       func(ctx context.Context, _, _ string) (net.Conn, error) { return c.Dial(ctx) },
 	}}
 	go func() {
-		ref.Dir.locked(true)
+		c.alive(true)
 		close(c.gone)
 	}()
 	return c
 }
+
+// alive asks until it has an answer, since taking a live agent for dead would kill its workers.
+func (c *Client) alive(wait bool) bool {
+	for pause := newPause(); ; pause.Wait(context.Background()) {
+		if alive, err := c.Dir.agentAlive(wait); err == nil {
+			return alive
+		}
+	}
+}
+
+func newPause() *retry.Backoff { return retry.New(50*time.Millisecond, time.Second) }
 
 // Dial connects to the agent's socket.
 func (c *Client) Dial(ctx context.Context) (conn net.Conn, err error) {
@@ -55,14 +71,23 @@ func (c *Client) Gone() <-chan struct{} { return c.gone }
 // Result waits for the agent to end, and says how it did.
 func (c *Client) Result() Result {
 	<-c.gone
-	return c.Dir.readResult()
+	ctx, cancel := context.WithTimeout(context.Background(), resultPatience)
+	defer cancel()
+	for pause := newPause(); ; {
+		if result, err := c.Dir.readResult(); err == nil || !pause.Wait(ctx) {
+			return result
+		}
+	}
 }
 
-// Kill ends the agent at once. Its workers die with it.
+// Kill ends the agent, and with it its workers. It does not wait for Gone.
 func (c *Client) Kill() {
-	if c.Pid > 1 && c.Dir.locked(false) {
-		_ = syscall.Kill(c.Pid, syscall.SIGKILL)
-	}
+	// Without the lock, the pid may be another process's by now.
+	go func() {
+		if c.Pid > 1 && c.alive(false) {
+			_ = syscall.Kill(c.Pid, syscall.SIGKILL)
+		}
+	}()
 }
 
 // Stop asks the agent to leave the run and end within a time.
@@ -83,7 +108,15 @@ func (c *Client) Status(ctx context.Context) (status Status, err error) {
 
 // Follow lets the member join its run, and passes on its events until the agent has ended.
 func (c *Client) Follow(each func(Event)) {
-	for c.Dir.locked(false) {
+	for reported := false; ; {
+		alive, err := c.Dir.agentAlive(false)
+		switch {
+		case err == nil && !alive:
+			return
+		case err != nil && !reported:
+			each(Event{time.Now(), "The driver cannot check on the member's agent, and takes it to be alive: " + err.Error()})
+		}
+		reported = err != nil
 		_ = c.call(context.Background(), http.MethodGet, "/v1/events", nil, func(reply *json.Decoder) error {
 			for {
 				var event Event
@@ -95,6 +128,7 @@ func (c *Client) Follow(each func(Event)) {
 		})
 		select {
 		case <-c.gone:
+			return
 		case <-time.After(100 * time.Millisecond):
 		}
 	}

@@ -38,7 +38,7 @@ func Launch(spec Spec) (*Client, error) {
 		return nil, fmt.Errorf("making the agent's state directory: %w", err)
 	}
 	defer func() { _ = lock.Close() }()
-	log, err := os.OpenFile(spec.Dir.path(logFile), os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o600)
+	log, err := os.OpenFile(spec.Dir.path(crashFile), os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o600)
 	if err != nil {
 		return nil, err
 	}

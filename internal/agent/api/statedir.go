@@ -5,12 +5,14 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"time"
 
 	"golang.org/x/sys/unix"
 
+	"nomad-driver-elastic/internal/base/format"
 	"nomad-driver-elastic/internal/core/run"
 )
 
@@ -20,7 +22,8 @@ const (
 	lockFile   = "lock"
 	socketFile = "socket"
 	resultFile = "result"
-	logFile    = "log"
+	// crashFile is the agent's standard error.
+	crashFile = "log"
 
 	resultFormat = 1
 	// resultRoom is set aside at the start, so that a disk that fills up cannot hide the result.
@@ -61,11 +64,14 @@ func (d StateDir) create() (*os.File, error) {
 	return lock, nil
 }
 
-// locked reports whether the agent lives. With wait, it returns only when it no longer does.
-func (d StateDir) locked(wait bool) bool {
+// agentAlive reports whether the agent holds its lock. With wait, it returns only when it no longer
+// does. An error, such as running out of descriptors, says nothing about the agent.
+func (d StateDir) agentAlive(wait bool) (bool, error) {
 	lock, err := os.Open(d.path(lockFile))
-	if err != nil {
-		return false
+	if errors.Is(err, fs.ErrNotExist) {
+		return false, nil
+	} else if err != nil {
+		return false, err
 	}
 	defer func() { _ = lock.Close() }()
 	how := unix.LOCK_SH
@@ -73,8 +79,12 @@ func (d StateDir) locked(wait bool) bool {
 		how |= unix.LOCK_NB
 	}
 	for {
-		if err := unix.Flock(int(lock.Fd()), how); !errors.Is(err, unix.EINTR) {
-			return errors.Is(err, unix.EWOULDBLOCK)
+		switch err := unix.Flock(int(lock.Fd()), how); {
+		case errors.Is(err, unix.EINTR):
+		case errors.Is(err, unix.EWOULDBLOCK):
+			return true, nil
+		default:
+			return false, os.NewSyscallError("flock", err)
 		}
 	}
 }
@@ -107,26 +117,29 @@ func (d StateDir) WriteResult(result Result) error {
 	return errors.Join(err, file.Close())
 }
 
-// readResult gives an agent that left no result a failure that says what is known.
-func (d StateDir) readResult() Result {
-	var result Result
+// readResult gives an agent that left no result a failure that says what is known. It also returns
+// the error if the file is there but cannot be read just now.
+func (d StateDir) readResult() (Result, error) {
+	failure := func(message string) Result { return Result{Exit: run.Exit{Code: 1, Message: message}, At: time.Now()} }
 	data, err := os.ReadFile(d.path(resultFile))
-	switch {
-	case err != nil:
-		result.Message = fmt.Sprintf("The member's agent is gone, and so is its state, as after a reboot: %v", err)
-	case json.Unmarshal(data, &result) != nil || result.Format < 1:
-		result.Message = "The member's agent was killed" + d.crashReport()
-	case result.Format > resultFormat:
-		result.Message = fmt.Sprintf("The member's agent left a result of format %d, which this release cannot read", result.Format)
-	default:
-		return result
+	if errors.Is(err, fs.ErrNotExist) {
+		return failure("The member's agent is gone, and so is its state, as after a reboot: " + err.Error()), nil
+	} else if err != nil {
+		return failure("The member's agent has ended, but its result cannot be read: " + err.Error()), err
 	}
-	return Result{Exit: run.Exit{Code: 1, Message: result.Message}, At: time.Now()}
+	var result Result
+	switch err := format.Decode(data, &result, resultFormat); {
+	case errors.Is(err, format.ErrNewer):
+		return failure("The member's agent left a result that cannot be read: " + err.Error()), nil
+	case err != nil:
+		return failure("The member's agent was killed" + d.crashReport()), nil
+	}
+	return result, nil
 }
 
 // crashReport returns the start of what the agent printed, which is nothing unless it crashed.
 func (d StateDir) crashReport() string {
-	text, _ := os.ReadFile(d.path(logFile))
+	text, _ := os.ReadFile(d.path(crashFile))
 	if text = bytes.TrimSpace(text); len(text) == 0 {
 		return ""
 	}
