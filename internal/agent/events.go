@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"log/slog"
 	"sync"
 	"time"
 
@@ -18,7 +19,9 @@ type outbox struct {
 	pending []api.Event
 }
 
+// add also logs the event, since Nomad forgets all but the last ten.
 func (o *outbox) add(message string) {
+	slog.Info("Event", "text", message)
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	o.pending = append(o.pending[max(len(o.pending)+1-maxPendingEvents, 0):], api.Event{At: time.Now(), Message: message})

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"os"
 	"os/signal"
 	"runtime/debug"
@@ -15,6 +16,7 @@ import (
 
 	"nomad-driver-elastic/internal/agent/api"
 	"nomad-driver-elastic/internal/agent/worker"
+	"nomad-driver-elastic/internal/base/version"
 	"nomad-driver-elastic/internal/base/wake"
 	"nomad-driver-elastic/internal/core/run"
 	"nomad-driver-elastic/internal/host/sandbox"
@@ -39,6 +41,7 @@ type agent struct {
 	pool    *worker.Pool
 	member  participant
 	events  outbox
+	log     decisionLog
 	claimed wake.Signal
 }
 
@@ -62,7 +65,7 @@ func Main() int {
 	_ = verdict.Close()
 
 	go func() {
-		<-terminated
+		slog.Info("Got a signal", "signal", <-terminated)
 		a.leave(a.spec.Self.Policy.StopGrace + 2*time.Second)
 	}()
 	exit := run.Exit{Code: 1, Message: "Nomad never took charge of the task"}
@@ -71,6 +74,7 @@ func Main() int {
 		exit = a.member.Run(context.Background())
 	case <-time.After(claimTime):
 	}
+	slog.Info("The task ends", "code", exit.Code, "why", exit.Message)
 	a.release()
 
 	result := api.Result{Exit: exit, KeepRecord: exit.KeepRecord, At: time.Now()}
@@ -86,6 +90,7 @@ func Main() int {
 }
 
 func (a *agent) leave(within time.Duration) {
+	slog.Info("Asked to leave the run", "within", within)
 	a.member.Leave(time.Now().Add(within))
 	a.claimed.Raise()
 }
@@ -107,6 +112,9 @@ func (a *agent) start(input io.Reader) (err error) {
 	if err := a.sandbox.Check(command); err != nil {
 		return err
 	}
+	spec.Self.Features = run.SupportedFeatures()
+	a.log = openLog(spec.Task.LogDir, a.sandbox.AsUser)
+	slog.Info("The agent starts", "release", version.Version, "member", spec.Self.ID, "pid", os.Getpid())
 	a.pool, err = worker.NewPool(worker.Config{
 		Task: spec.Task, Traits: spec.Traits, Sandbox: a.sandbox, WorkDir: spec.WorkDir, ScratchDir: spec.ScratchDir,
 		Stdout: stdout, Stderr: stderr, MappedPorts: spec.MappedPorts, Notify: a.events.add,
@@ -115,7 +123,7 @@ func (a *agent) start(input io.Reader) (err error) {
 		return err
 	}
 	if spec.Traits.Static {
-		a.member, err = newStatic(spec.Task, a.pool, a.events.add)
+		a.member, err = newStatic(spec.Self, spec.Task, a.pool, a.events.add)
 	} else {
 		a.member, err = a.newMember()
 	}
@@ -125,11 +133,12 @@ func (a *agent) start(input io.Reader) (err error) {
 	return a.serve()
 }
 
-// release ends every process of the task.
+// release ends every process of the task, and closes the log.
 func (a *agent) release() {
 	if a.pool != nil {
 		a.pool.Close()
 	}
+	a.log.close()
 	if a.sandbox != nil {
 		if err := a.sandbox.Close(); err != nil {
 			a.events.add("Cleaning up after the task: " + err.Error())

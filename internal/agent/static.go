@@ -11,14 +11,15 @@ import (
 	"nomad-driver-elastic/internal/agent/member"
 	"nomad-driver-elastic/internal/base/wake"
 	"nomad-driver-elastic/internal/core/framework"
+	"nomad-driver-elastic/internal/core/rendezvous"
 	"nomad-driver-elastic/internal/core/run"
 )
 
 // static is a member of a job that lists its addresses. It has one generation and needs no Consul.
 type static struct {
+	self       run.Profile
 	generation run.Generation
 	nodeRank   int
-	policy     run.Policy
 	workers    member.Workers
 	notify     func(string)
 	// claim keeps a second member on this machine from taking the same entry of the list.
@@ -27,9 +28,10 @@ type static struct {
 	leaving wake.Signal
 	mu      sync.Mutex
 	leaveBy time.Time
+	status  run.Status
 }
 
-func newStatic(task framework.Task, workers member.Workers, notify func(string)) (participant, error) {
+func newStatic(self run.Profile, task framework.Task, workers member.Workers, notify func(string)) (participant, error) {
 	generation, nodeRank, err := framework.Static(task)
 	if err != nil {
 		return nil, err
@@ -41,64 +43,58 @@ func newStatic(task framework.Task, workers member.Workers, notify func(string))
 		return nil, fmt.Errorf("paddle.ips: another member already runs as %s; each needs an address of its own: %w", endpoint, err)
 	}
 	return &static{
-		generation: generation, nodeRank: nodeRank, policy: task.Config.Policy,
-		workers: workers, notify: notify, claim: claim, leaving: wake.New(),
+		self: self, generation: generation, nodeRank: nodeRank, workers: workers, notify: notify, claim: claim,
+		leaving: wake.New(), status: run.Status{Activity: run.Waiting, NodeRank: -1},
 	}, nil
 }
 
 func (s *static) Leave(by time.Time) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.leaveBy = by
+	if s.leaveBy.IsZero() || by.Before(s.leaveBy) {
+		s.leaveBy = by
+	}
 	s.leaving.Raise()
 }
 
 func (s *static) Status() (run.Status, *run.Run) {
-	return run.Status{
-		Activity: run.Training, Generation: s.generation.Number, NodeRank: s.nodeRank,
-		FirstRank: s.generation.FirstRank(s.nodeRank),
-		Sentence:  fmt.Sprintf("node rank %d of %d", s.nodeRank, len(s.generation.Seats)),
-	}, nil
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.status, nil
 }
 
+// Run carries out what rendezvous.Step decides, which here concerns only the member's own workers.
 func (s *static) Run(context.Context) run.Exit {
 	defer func() { _ = s.claim.Close() }()
-	status, _ := s.Status()
-	s.notify(fmt.Sprintf("Generation %d: %s: fixed by paddle.ips", status.Generation, status.Sentence))
-	s.workers.Start(s.generation, s.nodeRank)
+	state := rendezvous.NewFixedState(s.self, s.generation, s.nodeRank, time.Now())
 	for {
-		state := s.workers.State()
+		var do rendezvous.Actions
+		workers := s.workers.State()
 		s.mu.Lock()
-		leaveBy := s.leaveBy
+		state, do = rendezvous.Step(state, rendezvous.Observed{Workers: workers, LeaveBy: s.leaveBy}, time.Now())
+		s.status = do.Status
 		s.mu.Unlock()
-		hung := (state.Quiet && !state.Starting) || (state.Stalled && !state.Saving)
-		switch {
-		case state.Broken != "":
-			return run.Exit{Code: 1, Message: state.Broken}
-		case !state.Running:
-			return s.exit(state, !leaveBy.IsZero())
-		case !leaveBy.IsZero():
-			s.workers.Stop(run.Stop{Grace: max(min(s.policy.StopGrace, time.Until(leaveBy)-time.Second/2), 0)})
-		case state.Failure != nil || hung:
-			s.workers.Stop(run.Stop{Grace: s.policy.FailureGrace, Failed: true, Hung: state.Failure == nil})
+
+		if do.Stop != nil {
+			s.workers.Stop(*do.Stop)
+		}
+		if do.Start != nil {
+			s.workers.Start(s.generation, s.nodeRank)
+		}
+		for _, event := range do.Events {
+			s.notify(event)
+		}
+		if do.Exit != nil {
+			return *do.Exit
+		}
+		var alarm <-chan time.Time
+		if !do.Wake.IsZero() {
+			alarm = time.After(time.Until(do.Wake))
 		}
 		select {
 		case <-s.workers.Changed():
 		case <-s.leaving:
+		case <-alarm:
 		}
 	}
-}
-
-func (s *static) exit(state run.Workers, left bool) run.Exit {
-	switch {
-	case left:
-		return run.Exit{}
-	case state.Succeeded:
-		return run.Exit{Message: "Every worker of this member exited 0"}
-	case state.Failure == nil:
-		return run.Exit{Code: 1, Message: "The member failed: no progress for hang_timeout"}
-	}
-	cause := *state.Failure
-	cause.Generation, cause.Node = s.generation.Number, s.generation.Seats[s.nodeRank].Address
-	return run.Exit{Code: max(cause.ExitCode, 1), Message: "The member failed: " + cause.String(), OutOfMem: cause.OutOfMem}
 }
