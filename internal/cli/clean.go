@@ -93,7 +93,8 @@ func (c *cleanCommand) checkEnded(ctx context.Context, keys *run.Snapshot) error
 	case err != nil, stage.Ended():
 		return err
 	case stage == nomadjob.Yielded:
-		return fmt.Errorf("job %q has only yielded to another, and will return; stop it first, or use --force", c.id.Job)
+		return fmt.Errorf("job %q has only yielded to another, and will return; "+
+			"stop it first, or use --force", c.id.Job)
 	}
 	return fmt.Errorf("job %q is %s in Nomad, and a later allocation would start the run afresh; "+
 		"stop it first, or use --force", c.id.Job, *job.Status)

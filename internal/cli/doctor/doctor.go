@@ -95,7 +95,8 @@ func examineNamespace(ctx context.Context, cluster *remote.Cluster) []Finding {
 		return []Finding{{Failure, fmt.Sprintf("Nomad has no namespace %q", cluster.Namespace), "check NOMAD_NAMESPACE, or run `nomad namespace apply`"}}
 	}
 	// Nomad checks the token before it looks for the job, and a request without a count scales nothing.
-	_, _, err = cluster.Nomad.Jobs().Scale(".elastic-doctor", "none", nil, "", false, nil, remote.Write(ctx, cluster.Namespace))
+	write := remote.Write(ctx, cluster.Namespace)
+	_, _, err = cluster.Nomad.Jobs().Scale(".elastic-doctor", "none", nil, "", false, nil, write)
 	if client.Refused(err) {
 		rule := fmt.Sprintf(`namespace %q { policy = "write" }`, cluster.Namespace)
 		return []Finding{failed(Warning, " for a change, so scale and run will not work", remote.NomadRuleError(err, rule))}

@@ -61,7 +61,8 @@ func (j *Job) indexToReplace(ctx context.Context, cluster *remote.Cluster) (uint
 	case err != nil:
 		return 0, err
 	case stage == nomadjob.Yielded:
-		return 0, fmt.Errorf("job %q has only yielded to another, and will return; stop it, or give another --name", j.Name)
+		return 0, fmt.Errorf("job %q has only yielded to another, and will return; "+
+			"stop it, or give another --name", j.Name)
 	case stage == nomadjob.Leaving:
 		return 0, fmt.Errorf("job %q still has live members; wait for them to leave, or give another --name", j.Name)
 	case !stage.Ended():

@@ -85,7 +85,8 @@ func (c *Cluster) yieldRecord(ctx context.Context, id store.JobID, job *nomad.Jo
 	record, err := queue.RecordOf(ctx, c.Consul, c.Prefix, id)
 	switch {
 	case errors.Is(err, format.ErrNewer):
-		return queue.Record{}, fmt.Errorf("job %q may have only yielded, but %w; use a newer elastic command", id.Job, err)
+		err = fmt.Errorf("whether job %q has only yielded is unknown: %w; use a newer elastic command", id.Job, err)
+		return queue.Record{}, err
 	case err != nil, record.CreateIndex != *job.CreateIndex:
 		return queue.Record{}, c.ConsulError(err, "read")
 	}
@@ -93,7 +94,9 @@ func (c *Cluster) yieldRecord(ctx context.Context, id store.JobID, job *nomad.Jo
 }
 
 // Stage says whether a job has ended, for a command that would destroy it otherwise. job is Nomad's, or nil.
-func (c *Cluster) Stage(ctx context.Context, id store.JobID, job *nomad.Job, keys *run.Snapshot) (nomadjob.Stage, error) {
+func (c *Cluster) Stage(
+	ctx context.Context, id store.JobID, job *nomad.Job, keys *run.Snapshot,
+) (nomadjob.Stage, error) {
 	yield, err := c.yieldRecord(ctx, id, job)
 	if err != nil {
 		return "", err

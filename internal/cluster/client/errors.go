@@ -101,7 +101,8 @@ func kindOfReply(status int, body string) Kind {
 	switch {
 	case status == http.StatusForbidden, containsAny(body, "Permission denied", "ACL not found"):
 		return Denied
-	case status == http.StatusTooManyRequests, containsAny(body, "rate limit exceeded", "too many concurrent connections"):
+	case status == http.StatusTooManyRequests,
+		containsAny(body, "rate limit exceeded", "too many concurrent connections"):
 		return TooManyRequests
 	case containsAny(body, "No cluster leader", "No known Consul servers", "no servers"):
 		return NoLeader

@@ -101,7 +101,9 @@ func (j Janitor) Sweep(ctx context.Context, now time.Time) (deleted []store.JobI
 }
 
 // sweepJob deletes one job's keys if they are due. Otherwise it returns what to remember of them.
-func (j Janitor) sweepJob(ctx context.Context, id store.JobID, before idleEntry, now time.Time) (entry idleEntry, deleted bool, err error) {
+func (j Janitor) sweepJob(
+	ctx context.Context, id store.JobID, before idleEntry, now time.Time,
+) (entry idleEntry, deleted bool, err error) {
 	job := store.Open(j.Consul, j.Prefix, id)
 	keys, index, err := job.ReadAll(ctx, 0)
 	if err != nil {

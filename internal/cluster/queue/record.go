@@ -176,6 +176,7 @@ func (a *Arbiter) save(ctx context.Context, r *Record) error {
 }
 
 func (a *Arbiter) remove(ctx context.Context, r Record) error {
-	_, _, err := a.consul.KV().DeleteCAS(&consul.KVPair{Key: recordKey(a.Prefix, r.JobID), ModifyIndex: r.index}, (&consul.WriteOptions{}).WithContext(ctx))
+	pair := &consul.KVPair{Key: recordKey(a.Prefix, r.JobID), ModifyIndex: r.index}
+	_, _, err := a.consul.KV().DeleteCAS(pair, (&consul.WriteOptions{}).WithContext(ctx))
 	return err
 }

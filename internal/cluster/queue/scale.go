@@ -36,8 +36,10 @@ func (a *Arbiter) yield(ctx context.Context, job, rival contender, previous Reco
 	if err := a.save(ctx, &record); err != nil {
 		return err
 	}
-	if _, err := a.nomad.Jobs().TagVersion(job.Job, job.version, yieldedTag, record.Describe(), writeOptions(ctx, job)); err != nil {
-		a.Logger.Warn("nomad system gc would remove this job while it has yielded, as it could not be tagged", "job", job.Job, "error", err)
+	_, err := a.nomad.Jobs().TagVersion(job.Job, job.version, yieldedTag, record.Describe(), writeOptions(ctx, job))
+	if err != nil {
+		a.Logger.Warn("nomad system gc would remove this job while it has yielded, as it could not be tagged",
+			"job", job.Job, "error", err)
 	}
 	notify("Scaling to 0: " + record.Describe())
 	var done []Group

@@ -18,8 +18,6 @@ import (
 )
 
 const (
-	// RetryAfter is the pause before a failed request is made again.
-	RetryAfter = 200 * time.Millisecond
 	firstPause = 100 * time.Millisecond
 	// maxPause lets a member notice its lost key and write it again, with a pause before each, within
 	// the 2 s that a run waits for members after Consul has lost its data.
