@@ -19,9 +19,9 @@ import (
 
 const (
 	firstPause = 100 * time.Millisecond
-	// maxPause lets a member notice its lost key and write it again, with a pause before each, within
-	// the 2 s that a run waits for members after Consul has lost its data.
-	maxPause = 750 * time.Millisecond
+	// maxPause lets a member notice its lost key and write it again, with a pause before each, in half
+	// of the 2 s that a run waits for members after Consul has lost its data.
+	maxPause = 500 * time.Millisecond
 	// minStatusDelay keeps short-lived statuses out of Consul's log, and their writes out of a recovery.
 	minStatusDelay = 250 * time.Millisecond
 )
@@ -105,13 +105,10 @@ func (p *Presence) Run(ctx context.Context) {
 	}
 }
 
-// newBackoff never pauses for longer than the time between heartbeats, so that a member is back
-// well within a lease of Consul's return.
+// newBackoff leaves a member half of the third of a lease in which it must answer a roll call.
 func (p *Presence) newBackoff() *retry.Backoff {
-	return retry.New(firstPause, min(p.heartbeatPeriod(), maxPause))
+	return retry.New(firstPause, min(p.self.Policy.Lease/6, maxPause))
 }
-
-func (p *Presence) heartbeatPeriod() time.Duration { return p.self.Policy.Lease / 3 }
 
 func (p *Presence) setErr(field *error, err error) {
 	p.mu.Lock()
@@ -227,7 +224,7 @@ func statusDelay(members int) time.Duration {
 
 // sendHeartbeats updates the TTL check three times a lease, and shows each status that lasts.
 func (p *Presence) sendHeartbeats(ctx context.Context) {
-	ticker := time.NewTicker(p.heartbeatPeriod())
+	ticker := time.NewTicker(p.self.Policy.Lease / 3)
 	defer ticker.Stop()
 	shown := p.currentStatus()
 	var due <-chan time.Time

@@ -76,7 +76,7 @@ func (c *flakyConsul) RoundTrip(request *http.Request) (*http.Response, error) {
 
 func TestPresenceBacksOffAndReturnsInTime(t *testing.T) {
 	for lease, longest := range map[time.Duration]time.Duration{
-		600 * time.Millisecond: 200 * time.Millisecond, 3 * time.Second: maxPause, time.Minute: maxPause,
+		600 * time.Millisecond: 100 * time.Millisecond, 3 * time.Second: maxPause, time.Minute: maxPause,
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			server := &flakyConsul{down: make(chan struct{}), refused: map[string][]time.Time{}}
