@@ -19,10 +19,10 @@ import (
 	"nomad-driver-elastic/internal/dev/devcluster"
 )
 
-const gangWorker = `echo "$ELASTIC_RANK" >> "$SHARED/ranks"; ` + untilDone
+const rankWorker = `echo "$ELASTIC_RANK" >> "$SHARED/ranks"; ` + untilDone
 
-// gangCluster has room for four members.
-func gangCluster(t *testing.T, retryAfter string, secure *devcluster.Policies) *cluster {
+// smallCluster has room for four members.
+func smallCluster(t *testing.T, retryAfter string, secure *devcluster.Policies) *cluster {
 	t.Parallel()
 	return privateCluster(t, devcluster.Options{Secure: secure, Client: devcluster.ClientOptions{
 		Config: "client { memory_total_mb = 1000 }",
@@ -30,7 +30,7 @@ func gangCluster(t *testing.T, retryAfter string, secure *devcluster.Policies) *
 	}})
 }
 
-func gangPolicies(capabilities string) *devcluster.Policies {
+func yieldPolicies(capabilities string) *devcluster.Policies {
 	return &devcluster.Policies{
 		Consul: store.Policy(store.DefaultPrefix),
 		Nomad:  fmt.Sprintf("namespace \"*\" { capabilities = [%s] }\nnode { policy = \"read\" }", capabilities),
@@ -42,7 +42,7 @@ func gangPolicies(capabilities string) *devcluster.Policies {
 func (c *cluster) deadlock(youngerGroup string) (older, younger *job) {
 	member := spec{
 		Count: 2, Config: "np = 3", Task: "resources { memory = 250 }",
-		Script: gangWorker,
+		Script: rankWorker,
 	}
 	older = c.run(member)
 	member.Count, member.Group = 1, youngerGroup
@@ -99,8 +99,8 @@ func (j *job) trainToTheEnd() {
 	j.waitComplete(3)
 }
 
-func TestGangYoungerYieldsAndBothFinish(t *testing.T) {
-	c := gangCluster(t, "30m", gangPolicies(`"read-job", "scale-job", "tag-job-version"`))
+func TestYieldOfTheYoungerLetsBothFinish(t *testing.T) {
+	c := smallCluster(t, "30m", yieldPolicies(`"read-job", "scale-job", "tag-job-version"`))
 	older, younger := c.deadlock("")
 	younger.waitYield(queue.Yielded, 1, 0)
 	older.waitGeneration(0, 3)
@@ -132,8 +132,8 @@ func TestGangYoungerYieldsAndBothFinish(t *testing.T) {
 	}
 }
 
-func TestGangYieldsAgainAndRespectsAStop(t *testing.T) {
-	c := gangCluster(t, "3s", nil)
+func TestYieldRepeatsAndRespectsAStop(t *testing.T) {
+	c := smallCluster(t, "3s", nil)
 	older, younger := c.deadlock("")
 	first := older.waitGeneration(0, 3)
 	// It came back beside the older job, got the one free place, and let go of it.
@@ -153,8 +153,8 @@ func TestGangYieldsAgainAndRespectsAStop(t *testing.T) {
 	must(t, containsAll(c.cli("nomad", "job", "status", "-short", younger.ID), "dead (stopped)"))
 }
 
-func TestGangOlderYieldsIfTheYoungerCannot(t *testing.T) {
-	c := gangCluster(t, "30m", nil)
+func TestYieldOfTheOlderIfTheYoungerCannot(t *testing.T) {
+	c := smallCluster(t, "30m", nil)
 	older, younger := c.deadlock("scaling {\nmin = 1\nmax = 3\n}")
 	younger.waitYield(queue.Refused, 1, 3)
 	younger.waitEvent("cannot yield", "scaling policy minimum")
@@ -163,17 +163,17 @@ func TestGangOlderYieldsIfTheYoungerCannot(t *testing.T) {
 	older.trainToTheEnd()
 }
 
-func TestGangNamesTheMissingCapability(t *testing.T) {
-	c := gangCluster(t, "30m", gangPolicies(`"read-job"`))
+func TestYieldNamesTheMissingCapability(t *testing.T) {
+	c := smallCluster(t, "30m", yieldPolicies(`"read-job"`))
 	_, younger := c.deadlock("")
 	younger.waitEvent("cannot yield", `capabilities = ["scale-job"]`)
 	younger.waitYield(queue.Refused, 1, 3)
 }
 
 // The record is what a driver leaves if it dies after scaling the first of two groups. A user has scaled the second since.
-func TestGangRepairsAnInterruptedYield(t *testing.T) {
-	c := gangCluster(t, "30m", nil)
-	j := c.prepare(spec{Count: 2, Config: "np = 3", Task: "resources { memory = 250 }", Script: gangWorker})
+func TestYieldThatWasInterruptedIsRepaired(t *testing.T) {
+	c := smallCluster(t, "30m", nil)
+	j := c.prepare(spec{Count: 2, Config: "np = 3", Task: "resources { memory = 250 }", Script: rankWorker})
 	j.copyGroup("second")
 	j.Spec.TaskGroups[0].Count = new(0)
 	info, _, err := c.Nomad.Jobs().Info(j.register().ID, j.query())
