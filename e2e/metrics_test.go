@@ -8,6 +8,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -73,7 +74,11 @@ until [ -e "$SHARED/fail-$ELASTIC_GENERATION" ] && [ "$ELASTIC_RANK" = 1 ]; do s
 	reports := func(samples ...string) {
 		t.Helper()
 		for i, sample := range samples {
-			samples[i] = strings.Replace(strings.Replace(sample, "{", fmt.Sprintf(`{namespace="default",nomad_job=%q,`, j.ID), 1), ",}", "}", 1)
+			name, rest, _ := strings.Cut(sample, "{")
+			label, value, _ := strings.Cut(rest, "}")
+			labels := append(strings.Fields(label), `namespace="default"`, fmt.Sprintf("nomad_job=%q", j.ID))
+			slices.Sort(labels)
+			samples[i] = name + "{" + strings.Join(labels, ",") + "}" + value
 		}
 		eventually(t, "the metrics", func() (err error) {
 			if page, err = scrapeDriver(c.Clients[0]); err != nil {
