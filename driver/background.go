@@ -15,7 +15,7 @@ func (d *driver) runBackground(ctx context.Context, s *settings) {
 	}
 	go d.collectEndedJobs(ctx, s)
 	arbiter := &queue.Arbiter{
-		Settings: s.gang, Consul: s.consulClient, Nomad: s.nomadClient, Prefix: s.Prefix,
+		Settings: s.gang, Consul: s.clients.Consul, Nomad: s.clients.Nomad, Prefix: s.Prefix,
 		Logger: d.log.Named("gang"), Tasks: d.queueTasks,
 	}
 	arbiter.Run(ctx)

@@ -24,17 +24,13 @@ func askNomad[T any](
 	defer cancel()
 	pauses := retry.New(250*time.Millisecond, 3*time.Second)
 	for attempt := 0; ; attempt++ {
-		nomadAPI, err := s.nomadClient()
+		nomadAPI, err := s.clients.Nomad()
 		if err == nil {
 			answer, err = ask(ctx, nomadAPI, task.Namespace, id)
 		}
-		if err == nil || (client.Refused(err) && attempt > 0) {
+		// The client has the token that is in its file now, so a refusal is final.
+		if err == nil || client.Refused(err) {
 			return answer, err
-		}
-		s.rereadFiles()
-		// The token may have been renewed, so a refusal is tried once more with the file's current one.
-		if client.Refused(err) {
-			continue
 		}
 		if attempt == 0 {
 			d.events.say(task, "Waiting for Nomad's API: "+err.Error())

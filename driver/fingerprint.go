@@ -51,7 +51,6 @@ func (d *driver) Fingerprint(ctx context.Context, send func(nomadplugin.Fingerpr
 		pause := probeInterval
 		if err := s.probe(ctx); err != nil {
 			current.Healthy, current.Description, pause = false, err.Error(), pauses.Next()
-			s.rereadFiles()
 		} else {
 			pauses.Reset()
 		}
@@ -73,10 +72,10 @@ func (s *settings) probe(ctx context.Context) error {
 	if err := s.prepareStateDir(); err != nil {
 		return err
 	}
-	if _, err := s.nomadClient(); err != nil || !s.Consul.Enabled {
+	if _, err := s.clients.Nomad(); err != nil || !s.Consul.Enabled {
 		return err
 	}
-	client, err := s.consulClient()
+	client, err := s.clients.Consul()
 	if err != nil {
 		return err
 	}

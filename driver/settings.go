@@ -8,12 +8,8 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
-	"sync"
 	"syscall"
 	"time"
-
-	consul "github.com/hashicorp/consul/api"
-	nomad "github.com/hashicorp/nomad/api"
 
 	"nomad-driver-elastic/internal/cluster/client"
 	"nomad-driver-elastic/internal/cluster/janitor"
@@ -46,10 +42,7 @@ type settings struct {
 	coreMHz   float64
 	keepEnded time.Duration
 	gang      queue.Settings
-
-	mu     sync.Mutex
-	consul *consul.Client
-	nomad  *nomad.Client
+	clients   *client.Source
 }
 
 var prefixPattern = regexp.MustCompile(`^[\w-][\w.-]*(/[\w-][\w.-]*)*$`)
@@ -81,7 +74,10 @@ func (d *driver) configure(given nomadplugin.Config) error {
 			return fmt.Errorf("metrics.address = %q: want HOST:PORT", address)
 		}
 	}
-	d.settings.Store(&settings{pluginConfig: config, keepEnded: keepEnded, gang: gangSettings, coreMHz: given.CoreMHz})
+	d.settings.Store(&settings{
+		pluginConfig: config, keepEnded: keepEnded, gang: gangSettings, coreMHz: given.CoreMHz,
+		clients: client.NewSource(config.Consul.Settings, config.Nomad),
+	})
 	return nil
 }
 
@@ -93,32 +89,6 @@ func (d *driver) currentSettings() (*settings, error) {
 		}
 	}
 	return d.settings.Load(), nil
-}
-
-// consulClient makes its client at first use, so a token or certificate file may come after Nomad.
-func (s *settings) consulClient() (_ *consul.Client, err error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.consul == nil {
-		s.consul, err = s.Consul.Consul()
-	}
-	return s.consul, err
-}
-
-func (s *settings) nomadClient() (_ *nomad.Client, err error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.nomad == nil {
-		s.nomad, err = s.Nomad.Nomad()
-	}
-	return s.nomad, err
-}
-
-// rereadFiles makes the next clients take up renewed tokens and certificates.
-func (s *settings) rereadFiles() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.consul, s.nomad = nil, nil
 }
 
 func defaultStateDir() string {

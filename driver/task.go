@@ -73,7 +73,7 @@ func (d *driver) withdraw(t *task) error {
 	if err != nil || t.Static {
 		return err
 	}
-	client, err := s.consulClient()
+	client, err := s.clients.Consul()
 	if err != nil {
 		return err
 	}
