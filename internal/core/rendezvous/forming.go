@@ -89,7 +89,7 @@ func (c *coordinator) gather() {
 		c.noteWait(waitOn(run.CodeMembersStarting, "members that Nomad is still starting"))
 		return
 	}
-	if c.yieldToNewRun() || c.awaitNomadOnOldMembers(plan.members) {
+	if c.giveWayToNewRun() || c.awaitNomadOnOldMembers(plan.members) {
 		return
 	}
 	if pause, why := c.backoff(plan.members); pause > 0 && !c.dueOrWake(c.timers.phaseSince.Add(pause)) {

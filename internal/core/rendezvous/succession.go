@@ -42,9 +42,9 @@ func (c *coordinator) partOfRun(p *peer) bool {
 	return p.connected() && p.sameJob && p.Job.Version <= c.stored.Job.Version
 }
 
-// yieldToNewRun keeps a job that was run again from continuing this run, whose members may be dead or
+// giveWayToNewRun keeps a job that was run again from continuing this run, whose members may be dead or
 // stopped without anyone knowing yet. It reports true if it started a new run, or has to wait and see.
-func (c *coordinator) yieldToNewRun() bool {
+func (c *coordinator) giveWayToNewRun() bool {
 	decided := c.nomadHasScheduled(c.newest().Job)
 	if _, possible := c.successor(func(p *peer) bool { return decided && c.surelyStays(p) }); !possible {
 		return false
