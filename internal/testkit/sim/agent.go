@@ -32,7 +32,8 @@ type agent struct {
 	watchingJob, readingNomad bool
 	askedToLeave              bool
 
-	// reachability is part of the ground truth.
+	// The rest is part of the truth. shown is the most advanced record that a read has given it.
+	shown *run.Run
 	reachability
 }
 

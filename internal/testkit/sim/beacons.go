@@ -39,7 +39,9 @@ func (a *agent) Links() map[string]rendezvous.Link { return a.linkStates }
 
 func (a *agent) SetCutOff(cutOff bool) {
 	a.saysCutOff = cutOff
-	a.w.noteReachability()
+	if cutOff {
+		a.w.checkCutOff(a)
+	}
 	for _, other := range a.w.live() {
 		other.updateLinks()
 	}

@@ -67,7 +67,7 @@ func (w *World) checkOrder(last *generation, next *run.Generation) {
 	previous := -1
 	for was, seat := range old.Seats {
 		now := next.NodeRank(seat.Member)
-		if now < 0 || w.truth.agents[seat.Member].unreachableSince(last.formed-catchUp) {
+		if now < 0 || w.truth.agents[seat.Member].unreachableSince(last.formed-w.catchUp()) {
 			continue
 		}
 		switch {

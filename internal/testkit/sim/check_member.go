@@ -21,7 +21,7 @@ func (w *World) checkStart(a *agent, assignment *run.Generation) *generation {
 		w.failUnlessHistoryLost("guarantee 1: %s starts generation %d twice", a.self.ID, assignment.Number)
 	}
 	for _, other := range w.agents {
-		if p := other.pool; p.running() && p.generation.formed < generations[i].formed && !other.unreachableSince(generations[i].formed-catchUp) {
+		if p := other.pool; p.running() && p.generation.formed < generations[i].formed && !other.unreachableSince(generations[i].formed-w.catchUp()) {
 			w.failUnlessHistoryLost("guarantee 3: %s starts generation %d while %s still runs %d", a.self.ID, assignment.Number, other.self.ID, p.generation.assignment.Number)
 		}
 	}
@@ -33,7 +33,10 @@ func (w *World) checkStaleWorkers() {
 	latest := w.truth.latest
 	for _, a := range w.agents {
 		p := a.pool
-		if p.running() && p.generation != latest && w.now-latest.formed > catchUp && !a.offlineSince(w.now-catchUp) && !a.outgoing {
+		if !p.running() || p.generation == latest || a.outgoing {
+			continue
+		}
+		if since := w.now - w.catchUp(); (latest == nil || latest.formed < since) && !a.offlineSince(since) {
 			w.failUnlessHistoryLost("guarantee 3: %s goes on running generation %d", a.self.ID, p.generation.assignment.Number)
 		}
 	}
@@ -42,6 +45,18 @@ func (w *World) checkStaleWorkers() {
 func (w *World) checkStop(p *pool) {
 	if !p.generation.over && p.generation == w.truth.latest && p.generation.run == w.truth.record.ID && !p.agent.outgoing {
 		w.failUnlessHistoryLost("guarantee 9: %s stops its workers although their generation goes on", p.agent.self.ID)
+	}
+}
+
+// checkCutOff judges a member that begins to tell its peers that it cannot use Consul. It may be early, which
+// does no harm as they act only after another lease: it counts from a write that it wanted up to half a lease
+// before the fault, and from evictions even if they succeed.
+func (w *World) checkCutOff(a *agent) {
+	const requests = 5 * longestLatency
+	lease := a.self.Policy.Lease
+	evicted := a.lastEviction > 0 && w.now-a.lastEviction <= lease+requests
+	if !evicted && (!a.denied() || w.now-a.denial.since < lease/2-requests) {
+		w.fail("guarantee 9: %s says that it is cut off while Consul serves it", a.self.ID)
 	}
 }
 

@@ -30,7 +30,8 @@ func (w *World) checkRecord(record *run.Run) {
 	before := r.record
 	if t.recordLost && !t.historyLost {
 		// Whatever members put back or begin meanwhile, nothing may be decided from it.
-		if t.recordLost = !t.remembers(record); t.recordLost {
+		t.recordLost = !t.remembers(record)
+		if t.recordLost {
 			if known := r.generation(record.Generation.Number); record.Generation.Number > 0 && (known == nil || known.differsFrom(&record.Generation)) {
 				w.fail("guarantee 1: generation %d formed from a record that was out of date", record.Generation.Number)
 			}
@@ -42,8 +43,8 @@ func (w *World) checkRecord(record *run.Run) {
 			w.failUnlessHistoryLost("guarantee 1: generation %d names two assignments", record.Generation.Number)
 		}
 		w.checkGeneration(r, record)
-		t.latest = &generation{run: record.ID, assignment: &record.Generation, formed: w.now}
-		r.generations = append(r.generations, t.latest)
+		r.add(&generation{run: record.ID, assignment: &record.Generation, formed: w.now})
+		t.formed++
 		w.nomad.failures = 0
 	}
 	if g := r.generation(record.Generation.Number); g != nil {
@@ -91,7 +92,7 @@ func (g *generation) faulted() bool { return g.stalled || len(g.culprits) > 0 }
 func (w *World) undisturbed(g *generation) bool {
 	return !slices.ContainsFunc(g.assignment.Seats, func(seat run.Seat) bool {
 		a := w.truth.agents[seat.Member]
-		return a.outgoing || a.offlineSince(g.formed-catchUp)
+		return a.outgoing || a.offlineSince(g.formed-w.catchUp())
 	})
 }
 
@@ -134,7 +135,7 @@ func (w *World) checkLosses(g *generation, before, record *run.Run) {
 	}
 	for _, id := range record.Incident.Lost {
 		isNews := before.Incident == nil || !slices.Contains(before.Incident.Lost, id)
-		if isNews && !w.truth.agents[id].unreachableSince(min(g.formed, w.now-catchUp)) {
+		if isNews && !w.truth.agents[id].unreachableSince(min(g.formed, w.now-w.catchUp())) {
 			w.fail("guarantee 9: %s was given up for lost while in reach", id)
 		}
 	}
@@ -145,13 +146,16 @@ func (w *World) checkLosses(g *generation, before, record *run.Run) {
 func (w *World) expectLoss(victim *agent) {
 	g, began := w.truth.latest, w.now
 	others := slices.DeleteFunc(w.live(), func(a *agent) bool { return a == victim })
-	troubled := func(a *agent) bool { return a.conditions != 0 || a.outgoing || a.offlineSince(began-catchUp) }
+	troubled := func(a *agent) bool { return a.conditions != 0 || a.outgoing || a.offlineSince(began-w.catchUp()) }
 	if !g.training() || !victim.pool.running() || len(others) == 0 || slices.ContainsFunc(w.live(), troubled) ||
-		w.Firewall != NoFirewall || began-w.truth.lastDisturbance < catchUp {
+		w.Firewall != NoFirewall || began-w.truth.lastDisturbance < max(w.catchUp(), recallTime+500*ms) {
 		return
 	}
 	changes := w.truth.disturbances + 1
-	w.after(victim.self.Policy.Lease, func() {
+	// Half a lease of silence and a third for the roll call leave a very short lease no room for the requests.
+	const requests = 8 * longestLatency
+	lease := victim.self.Policy.Lease
+	w.after(max(lease, lease*5/6+requests), func() {
 		if w.truth.disturbances == changes && !g.over && g.run == w.truth.record.ID && !g.ending && !slices.ContainsFunc(others, troubled) {
 			w.fail("guarantee 4: %s has been silent for a lease, and generation %d goes on", victim.self.ID, g.assignment.Number)
 		}
@@ -161,7 +165,7 @@ func (w *World) expectLoss(victim *agent) {
 // mayFail reports whether the truth holds a reason for the run to fail.
 func (w *World) mayFail(r *runTruth, record *run.Run) bool {
 	policy := w.nomad.job.Groups[0].Policy
-	faults := 0
+	faults := r.earlierFaults
 	for _, g := range r.generations {
 		if g.faulted() {
 			faults++
@@ -182,7 +186,7 @@ func (w *World) lacksMembers(record *run.Run) bool {
 	for _, role := range record.Roles {
 		steady := 0
 		for _, a := range w.agents {
-			if a.self.Role == role.Name && !a.outgoing && !a.offlineSince(w.now-catchUp) && a.startedAt < w.now-catchUp {
+			if a.self.Role == role.Name && !a.outgoing && !a.offlineSince(w.now-w.catchUp()) && a.startedAt < w.now-w.catchUp() {
 				steady++
 			}
 		}

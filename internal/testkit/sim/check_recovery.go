@@ -36,8 +36,7 @@ func (w *World) recovered() bool {
 				eligible++
 			}
 		}
-		// An np key that a forgotten record wrote cannot be stopping from an operator's edit.
-		asked := w.truth.historyLost || role.NP == w.nomad.size(role.Name) || slices.Contains(w.truth.edits[w.truth.staleEdits:], role.NP)
+		asked := role.NP == w.nomad.size(role.Name) || slices.Contains(w.truth.edits[w.truth.staleEdits:], role.NP)
 		if !asked || seated < role.NP.Fit(eligible, role.Step) || (seated > role.NP.Max && role.NP.Fit(eligible, role.Step) > 0) {
 			return false
 		}

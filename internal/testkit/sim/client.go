@@ -18,6 +18,8 @@ const (
 	writeTimeout = 10 * time.Second
 	// resendTime is how long TCP may take to get a request through once a partition has ended.
 	resendTime = 200 * ms
+	// longestLatency is for one way, on a sound network.
+	longestLatency = 20 * ms
 )
 
 var errNoAnswer = errors.New("no answer")
@@ -59,10 +61,10 @@ func (a *agent) online() bool { return !a.w.consulDown && !a.has(NoConsul) && !a
 func (a *agent) latency() time.Duration {
 	if a.has(Slow) {
 		latency := a.w.between(300*ms, 2500*ms)
-		a.client.slowUntil = max(a.client.slowUntil, a.w.now+latency)
+		a.noteDelay(a.w.now + latency)
 		return latency
 	}
-	return a.w.between(ms, 20*ms)
+	return a.w.between(ms, longestLatency)
 }
 
 func (a *agent) replyLost() bool { return a.has(Slow) && a.w.oneIn(4) }
@@ -115,9 +117,13 @@ func (a *agent) serveRead() {
 	if len(earlier) > 0 && w.oneIn(25) {
 		if old := pick(w.random, earlier...); w.now-old.until < 500*ms {
 			answer = old.answer(request.Full)
+			w.truth.disturbances++
 		}
 	}
 	a.after(a.latency(), func() {
+		if request == c.read {
+			a.noteRead(answer.snapshot)
+		}
 		a.loop.ReadDone(request, answer.snapshot, answer.index, nil)
 		a.advance()
 	})
@@ -143,6 +149,9 @@ func (a *agent) failRead(timeout time.Duration) {
 // watchConnection lets the requests in progress meet the start or the end of an outage or a partition.
 func (a *agent) watchConnection() {
 	w, c := a.w, &a.client
+	if !a.online() {
+		a.presence.refused = !a.has(NoConsul)
+	}
 	if c.connected == a.online() {
 		return
 	}
@@ -154,7 +163,7 @@ func (a *agent) watchConnection() {
 		}
 		return
 	}
-	a.keyLost(w.between(0, a.self.Policy.Lease/3))
+	a.presenceRegainsConsul()
 	// A partition that lasted long enough to be noticed may have left the read's connection dead.
 	readDied := a.presence.failing && w.oneIn(2)
 	a.after(w.between(0, resendTime), func() {
@@ -225,6 +234,7 @@ func (w *World) commit(by *agent, session Session, write run.Write) {
 }
 
 func (w *World) evict(by *agent, entry run.Entry) {
+	by.lastEviction = w.now
 	before := w.store.Read(true)
 	w.store.Evict(entry)
 	if before == w.store.Read(true) {

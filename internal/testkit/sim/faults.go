@@ -157,6 +157,7 @@ func (w *World) DamageRecord(newer bool) {
 		w.store.Damage("it is not JSON", false)
 	}
 	w.stored()
+	w.noteReachability()
 }
 
 // EditNP writes an np key as an operator would.

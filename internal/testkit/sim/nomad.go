@@ -177,7 +177,7 @@ func (w *World) startTask(al *alloc) {
 		Address: fmt.Sprintf("10.0.0.%d", 250-len(w.truth.agents)%250), Workers: al.group.Workers, Auxiliary: al.group.Auxiliary,
 		Job: n.ref, Policy: al.group.Policy,
 	}}
-	a.loop = a.newLoop()
+	a.loop, a.presence = a.newLoop(), a.newPresence()
 	a.workerState = run.Workers{Ports: run.Ports{Lead: 20000}, Warming: w.WarmUp > 0}
 	if w.WarmUp > 0 {
 		a.after(w.WarmUp, func() { a.workerState.Warming = false; a.changed() })

@@ -8,8 +8,8 @@ import (
 	"nomad-driver-elastic/internal/core/run"
 )
 
-// publishRetry is the pause before a member's key is written again after a failure.
-const publishRetry = 200 * ms
+// These bound the pauses of store.Presence after a failure, as does a third of the lease.
+const firstPublishPause, longestPublishPause = 100 * ms, 750 * ms
 
 // presence is a model of store.Presence: a member's session and its own key.
 type presence struct {
@@ -21,6 +21,14 @@ type presence struct {
 	publishing bool
 	// expiry identifies the scheduled end of the session, or is 0.
 	expiry int
+	pauses backoff
+	// refused is true if the latest time without Consul ended as an outage, not as a partition.
+	refused bool
+}
+
+func (a *agent) newPresence() presence {
+	longest := min(longestPublishPause, a.self.Policy.Lease/3)
+	return presence{pauses: backoff{clock: &a.w.clock, first: firstPublishPause, longest: longest}}
 }
 
 func (a *agent) Presence() (session string, err error) {
@@ -55,6 +63,16 @@ func (a *agent) presenceLosesConsul() {
 			a.changed()
 		}
 	})
+}
+
+// presenceRegainsConsul has the presence find Consul again: after a pause if its requests were refused, and with
+// the next beat if they are stuck in a partition.
+func (a *agent) presenceRegainsConsul() {
+	longest := a.self.Policy.Lease / 3
+	if a.presence.refused {
+		longest = a.presence.pauses.longest
+	}
+	a.keyLost(a.w.between(0, longest))
 }
 
 // watchSession ends the session of an agent that no longer keeps it alive.
@@ -127,9 +145,10 @@ func (a *agent) published(session Session, failed bool) {
 	changed := failed != p.failing || session != p.session
 	p.publishing, p.failing = false, failed
 	if failed {
-		a.keyLost(publishRetry)
+		a.keyLost(p.pauses.Next())
 	} else {
 		p.session = session
+		p.pauses.Reset()
 	}
 	if changed {
 		a.changed()

@@ -43,11 +43,9 @@ func Run(seed uint64, trace io.Writer) Outcome {
 	w.Submit(job)
 	faults := w.injectFaults()
 	w.checkRecovery()
-	outcome := Outcome{Err: w.err, Steps: w.steps, Faults: faults, HistoryLost: w.truth.historyLost}
-	for _, run := range w.truth.runs {
-		outcome.Generations += len(run.generations)
+	return Outcome{
+		Err: w.err, Steps: w.steps, Faults: faults, HistoryLost: w.truth.historyLosses > 0, Generations: w.truth.formed,
 	}
-	return outcome
 }
 
 // DefaultPolicy has the jobspec's defaults.
@@ -60,6 +58,7 @@ func DefaultPolicy() run.Policy {
 
 func drawJob(random *rand.Rand) Job {
 	policy := DefaultPolicy()
+	policy.Lease = pick(random, 500*ms, time.Second, 3*time.Second, 3*time.Second, 10*time.Second)
 	policy.MaxRestarts = pick(random, 0, 1, 3, 10, 10)
 	policy.JoinTimeout = pick(random, 30*time.Second, 2*time.Minute)
 	policy.Settle = pick(random, 0, 2*time.Second, 2*time.Second)
@@ -187,10 +186,11 @@ func (w *World) injectFaults() (count int) {
 
 // checkRecovery demands that the job recovers, ends for all, stays ended, and can be run again.
 func (w *World) checkRecovery() {
-	if w.Wait(time.Minute + catchUp); w.err != nil {
+	if w.Wait(time.Minute + w.catchUp()); w.err != nil {
 		return
 	}
 	w.logStory("> the faults are over")
+	w.await("agree on a record", func() bool { return !w.truth.historyLost })
 	w.await("recover", w.recovered)
 	if w.nomad.job.Service {
 		w.Stop()

@@ -7,17 +7,14 @@ import (
 	"nomad-driver-elastic/internal/core/run"
 )
 
-// catchUp is the time that a member gets, once it can be reached again, to hear the news and kill
-// its stale workers. It covers one request that was sent while its network was slow.
-const catchUp = 7 * time.Second
-
 // truth is what really happened. No agent sees it.
 type truth struct {
 	agents map[string]*agent
 	runs   map[string]*runTruth
-	// latest is the last generation to form.
+	// latest is the last generation to form, and formed counts them.
 	latest *generation
-	// disturbances counts the times that a fault began or ended, or an agent came or went.
+	formed int
+	// disturbances counts the times that a fault began or ended, an agent came or went, or a read was stale.
 	disturbances    int
 	lastDisturbance time.Duration
 	// writes holds the times at which the run record was written.
@@ -32,9 +29,12 @@ type truth struct {
 	record *run.Run
 	// recordLost is true from Consul's loss of that record until it is put back.
 	recordLost bool
-	// historyLost is set for good if meanwhile no member in reach of Consul remembered it. Nothing can
-	// then keep the run from repeating its past, so the checks that compare with the past end.
-	historyLost bool
+	lastLoss   time.Duration
+	// historyLost is set if meanwhile no member in reach of Consul remembered it. Nothing can then keep
+	// the run from repeating its past, so the checks that compare with the past are off until the members
+	// agree on a record again. historyLosses counts those times.
+	historyLost   bool
+	historyLosses int
 }
 
 type runTruth struct {
@@ -42,6 +42,8 @@ type runTruth struct {
 	generations []*generation
 	// submission is that of the members of its first generation.
 	submission int
+	// earlierFaults counts the restarts from before a loss of its history.
+	earlierFaults int
 }
 
 func newTruth() truth {
@@ -57,6 +59,19 @@ func (r *runTruth) generation(number uint64) *generation {
 	return nil
 }
 
+// add makes a generation the run's last. One that a member has put back keeps its own past.
+func (r *runTruth) add(g *generation) {
+	if i := r.find(g.assignment); i >= 0 {
+		g = r.generations[i]
+		r.generations = slices.Delete(r.generations, i, i+1)
+	}
+	r.generations = append(r.generations, g)
+}
+
+func (r *runTruth) find(assignment *run.Generation) int {
+	return slices.IndexFunc(r.generations, func(g *generation) bool { return !g.differsFrom(assignment) })
+}
+
 // progress orders the records of one run.
 func progress(record *run.Run) uint64 {
 	switch {
@@ -70,72 +85,9 @@ func progress(record *run.Run) uint64 {
 	return 4*record.Generation.Number + 1
 }
 
-// remembers reports whether a record is as far on as the most advanced one.
-func (t *truth) remembers(record *run.Run) bool {
-	if record == nil || record.ID != t.record.ID {
-		return false
-	}
-	return progress(record) > progress(t.record) || (progress(record) == progress(t.record) && record.Restarts <= t.record.Restarts)
-}
-
-// reachability is when the others last had cause to think a member lost.
-type reachability struct {
-	unreachable bool
-	// lastUnreachable is 0 if never. lastOffline counts Consul's own outages too.
-	lastUnreachable time.Duration
-	offline         bool
-	lastOffline     time.Duration
-}
-
-func (a *agent) unreachableSince(t time.Duration) bool {
-	return a.gone || a.unreachable || (a.lastUnreachable > 0 && a.lastUnreachable >= t)
-}
-
-func (a *agent) offlineSince(t time.Duration) bool {
-	return a.unreachableSince(t) || a.offline || (a.lastOffline > 0 && a.lastOffline >= t)
-}
-
-// noteReachability counts a member as out of reach when it is frozen or cut off from Consul, or
-// when beacons are in trouble and so is its contact with Consul. One of the last two is not enough.
-func (w *World) noteReachability() {
-	beaconTrouble := w.Firewall != NoFirewall || slices.ContainsFunc(w.agents, func(a *agent) bool { return a.has(NoPeers) })
-	for _, a := range w.agents {
-		if a.unreachable {
-			a.lastUnreachable = w.now
-		}
-		if a.offline {
-			a.lastOffline = w.now
-		}
-		a.offline = w.consulDown || a.has(Slow)
-		// Requests that fail for a whole lease are as good as none.
-		cutOff := a.has(NoConsul) || (a.has(Slow) && a.saysCutOff)
-		a.unreachable = a.frozen || cutOff || (beaconTrouble && (a.offline || w.store.Session(a.self.ID) == 0))
-	}
-}
-
 func (w *World) noteDisturbance() {
 	w.truth.disturbances++
 	w.truth.lastDisturbance = w.now
-}
-
-func (w *World) noteRecordLost() {
-	w.truth.recordLost = w.truth.record != nil
-	w.noteDisturbance()
-	w.watchLostRecord()
-}
-
-func (w *World) watchLostRecord() {
-	t := &w.truth
-	if !t.recordLost || t.historyLost {
-		return
-	}
-	t.historyLost = !slices.ContainsFunc(w.agents, func(a *agent) bool {
-		return !a.gone && !a.outgoing && !a.has(Frozen|AgentFrozen|NoConsul|Slow) && a.client.slowUntil <= w.now &&
-			t.remembers(a.loop.Run())
-	})
-	if t.historyLost {
-		w.logDetail("no member in reach remembers the lost record")
-	}
 }
 
 func (w *World) noteSizes() {

@@ -67,6 +67,7 @@ func (w *World) Wait(d time.Duration) {
 			w.fail("the members never come to rest")
 		}
 	}
+	w.watchLostRecord()
 }
 
 // Statuses returns a line for each running agent, with the sentence that it shows in Consul.
