@@ -14,7 +14,9 @@ type agent struct {
 	*alloc
 	self      run.Profile
 	startedAt time.Duration
-	loop      *loop.Loop
+	// old is true for a member of a release that had no features.
+	old  bool
+	loop *loop.Loop
 	// alarm is the earliest wake-up that is scheduled, or 0.
 	alarm time.Duration
 

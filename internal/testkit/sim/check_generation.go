@@ -42,6 +42,7 @@ func (w *World) checkGeneration(r *runTruth, record *run.Run) {
 		w.fail("guarantee 7: a generation formed after every worker had exited 0")
 	}
 	w.checkOrder(last, &record.Generation)
+	w.checkBackoff(r, last, &record.Generation)
 }
 
 func (w *World) checkFirstGeneration(record *run.Run) {

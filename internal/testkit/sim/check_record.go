@@ -43,11 +43,14 @@ func (w *World) checkRecord(record *run.Run) {
 			w.failUnlessHistoryLost("guarantee 1: generation %d names two assignments", record.Generation.Number)
 		}
 		w.checkGeneration(r, record)
-		r.add(&generation{run: record.ID, assignment: &record.Generation, formed: w.now})
+		r.add(&generation{run: record.ID, assignment: &record.Generation, formed: w.now, formedBy: record.Coordinator.Member})
 		t.formed++
 		w.nomad.failures = 0
 	}
 	if g := r.generation(record.Generation.Number); g != nil {
+		if !g.over && record.Phase != run.Running {
+			w.noteEnd(g, record)
+		}
 		t.latest, g.over = g, record.Phase != run.Running
 	}
 	r.record, t.record = record, record
@@ -147,8 +150,7 @@ func (w *World) expectLoss(victim *agent) {
 	g, began := w.truth.latest, w.now
 	others := slices.DeleteFunc(w.live(), func(a *agent) bool { return a == victim })
 	troubled := func(a *agent) bool { return a.conditions != 0 || a.outgoing || a.offlineSince(began-w.catchUp()) }
-	if !g.training() || !victim.pool.running() || len(others) == 0 || slices.ContainsFunc(w.live(), troubled) ||
-		w.Firewall != NoFirewall || began-w.truth.lastDisturbance < max(w.catchUp(), recallTime+500*ms) {
+	if !g.training() || !victim.pool.running() || len(others) == 0 || !w.atRest() {
 		return
 	}
 	changes := w.truth.disturbances + 1

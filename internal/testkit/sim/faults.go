@@ -165,6 +165,7 @@ func (w *World) EditNP(key, text string) {
 	if np, err := run.ParseNP(text); err == nil {
 		w.truth.edits = append(w.truth.edits, np)
 	}
+	w.truth.lastResize = w.now
 	w.store.SetNP(key, text)
 	w.stored()
 }

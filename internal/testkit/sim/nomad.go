@@ -26,6 +26,8 @@ type Group struct {
 	Auxiliary      bool
 	// Pinned keeps Nomad from restarting or rescheduling the group's failed tasks.
 	Pinned bool
+	// Old members have no features, as those of the first release.
+	Old    bool
 	Policy run.Policy
 }
 
@@ -177,13 +179,17 @@ func (w *World) startTask(al *alloc) {
 		Address: fmt.Sprintf("10.0.0.%d", 250-len(w.truth.agents)%250), Workers: al.group.Workers, Auxiliary: al.group.Auxiliary,
 		Job: n.ref, Policy: al.group.Policy,
 	}}
+	a.old = al.group.Old || (w.MixedReleases && w.oneIn(3))
+	if !a.old {
+		a.self.Features = run.SupportedFeatures()
+	}
 	a.loop, a.presence = a.newLoop(), a.newPresence()
 	a.workerState = run.Workers{Ports: run.Ports{Lead: 20000}, Warming: w.WarmUp > 0}
 	if w.WarmUp > 0 {
 		a.after(w.WarmUp, func() { a.workerState.Warming = false; a.changed() })
 	}
 	al.task, w.truth.agents[id], w.agents = a, a, append(w.agents, a)
-	w.logDetail("%s starts, at job version %d", id, n.ref.Version)
+	w.logDetail("%s starts, at job version %d, with the features %v", id, n.ref.Version, a.self.Features)
 	a.setFrozen(al.has(Frozen | AgentFrozen))
 	a.after(0, a.advance)
 	w.conditionsChanged()

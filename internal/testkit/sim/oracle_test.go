@@ -65,3 +65,18 @@ func TestAMemberThatWasShownTheRecordMustRememberIt(t *testing.T) {
 		t.Error("the checks are off because the members have forgotten what they read")
 	}
 }
+
+func TestABackoffThatIsMissingOrNeedlessIsNoticed(t *testing.T) {
+	for job, want := range map[string]string{"count=2 old": "waited only", "count=2": "at most waited"} {
+		var script Script
+		if story, err := script.Play("run ban_after=0 " + job + "\nwait 1m"); err != nil {
+			t.Fatalf("%s%v", story, err)
+		}
+		// The oracle takes the members for the other kind.
+		for _, a := range script.w.agents {
+			a.old = !a.old
+		}
+		_, _ = script.Play("crash a\nwait 1s\ncrash a")
+		wantBroken(t, script.w, want)
+	}
+}

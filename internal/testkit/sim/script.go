@@ -14,7 +14,8 @@ import (
 // in the order of their placement, and a2 is a's task after a restart.
 //
 //	world KEY=VALUE...   start afresh: firewall=drops|refuses, peers=block, workers=stubborn, warm_up
-//	run KEY=VALUE...     submit a job, with the jobspec's names; "and" starts another group
+//	run KEY=VALUE...     submit a job, with the jobspec's names; "and" starts another group,
+//	                     and "old" gives a group members without features
 //	run                  submit the same job again
 //	stop, purge, scale N, place, room N, start-delay D, nomad down|up
 //	np [KEY=]TEXT        edit an np key; alone, show it
@@ -221,7 +222,8 @@ func (p *parser) set(group *Group, setting string) {
 		"restart_refill": &policy.RefillAfter, "ban_for": &policy.BanFor,
 	}
 	switches := map[string]*bool{
-		"server": &group.Auxiliary, "pinned": &group.Pinned, "sort_by_address": &policy.SortByAddress, "as_written": &policy.RolesAsWritten,
+		"server": &group.Auxiliary, "pinned": &group.Pinned, "old": &group.Old,
+		"sort_by_address": &policy.SortByAddress, "as_written": &policy.RolesAsWritten,
 	}
 	codes := map[string]*[]int{"fatal_exit_codes": &policy.FatalExitCodes, "free_exit_codes": &policy.FreeExitCodes}
 	switch {

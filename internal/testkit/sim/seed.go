@@ -32,6 +32,7 @@ func Run(seed uint64, trace io.Writer) Outcome {
 	options := Options{
 		Random: random, PeersBlock: random.IntN(3) == 0, IgnoreStop: random.IntN(6) == 0, Encode: random.IntN(20) == 0,
 		Firewall: pick(random, 0, 0, 0, 0, 0, 0, 0, 0, FirewallDrops, FirewallRefuses), WarmUp: pick(random, 0, 0, 0, time.Second),
+		MixedReleases: random.IntN(5) == 0,
 	}
 	if trace != nil {
 		options.Story = func(at time.Duration, line string) { _, _ = fmt.Fprintf(trace, "%8.3f %s\n", at.Seconds(), line) }

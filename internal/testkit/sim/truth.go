@@ -24,6 +24,8 @@ type truth struct {
 	edits []run.NP
 	// staleEdits counts the edits that were for an earlier run.
 	staleEdits int
+	// lastResize is when an operator last asked for a size.
+	lastResize time.Duration
 
 	// record is the most advanced run record that was ever written.
 	record *run.Run
@@ -44,6 +46,7 @@ type runTruth struct {
 	submission int
 	// earlierFaults counts the restarts from before a loss of its history.
 	earlierFaults int
+	quickFailures quickFailures
 }
 
 func newTruth() truth {
@@ -91,6 +94,7 @@ func (w *World) noteDisturbance() {
 }
 
 func (w *World) noteSizes() {
+	w.truth.lastResize = w.now
 	for role := range w.nomad.roles() {
 		w.truth.sizes[role] = append(w.truth.sizes[role], w.nomad.size(role))
 	}

@@ -11,9 +11,15 @@ import (
 // recallTime is how long nothing is decided from a record that was put back, by docs/guarantees.md.
 const recallTime = 2 * time.Second
 
-// remembers reports whether a record is as far on as the most advanced one.
+// remembers reports whether a record is as far on as the most advanced one, or follows on from its end.
 func (t *truth) remembers(record *run.Run) bool {
-	return record != nil && record.ID == t.record.ID && asFarOn(record, t.record)
+	switch {
+	case record == nil:
+		return false
+	case record.ID == t.record.ID:
+		return asFarOn(record, t.record)
+	}
+	return t.record.Phase.Over() && record.Previous != nil && record.Previous.Run == t.record.ID
 }
 
 // asFarOn compares two records of one run.
@@ -89,7 +95,7 @@ func (w *World) restartHistory() {
 	r := t.runs[record.ID]
 	r.record, t.latest = record, r.generation(record.Generation.Number)
 	// The loss may have had one failure charged twice.
-	r.earlierFaults = record.Restarts
+	r.earlierFaults, r.quickFailures = record.Restarts, unknownFailures
 	r.generations = nil
 	if t.latest == nil {
 		r.submission = 0

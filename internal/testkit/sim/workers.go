@@ -26,6 +26,15 @@ type generation struct {
 	broken, ending bool
 	// over is set once a record has said so, and planned if that was for a resize or a leave.
 	over, planned bool
+
+	// formedBy is the coordinator that formed it, and oneClock is true if the same one ended it.
+	formedBy string
+	oneClock bool
+	// ended is when a record first said so, and stopped when its last workers were gone.
+	ended, stopped time.Duration
+	// quiet and disturbances are World.atRest and truth.disturbances at its end.
+	quiet        bool
+	disturbances int
 }
 
 // pool is one member's workers in one generation. A nil pool has none. It is a model of worker.Pool.
@@ -196,7 +205,7 @@ func (p *pool) end() {
 
 func (p *pool) vanish() {
 	if p.running() {
-		p.gone = true
+		p.gone, p.generation.stopped = true, p.w.now
 		if !p.succeeded {
 			p.breakGeneration()
 		}

@@ -21,6 +21,8 @@ type Options struct {
 	PeersBlock bool
 	// IgnoreStop makes workers ignore the stop signal.
 	IgnoreStop bool
+	// MixedReleases starts some members without features.
+	MixedReleases bool
 	// WarmUp is how long an agent takes to have interpreters ready.
 	WarmUp time.Duration
 	// Encode passes run records through JSON, as the real store does. It is slow.
