@@ -68,7 +68,9 @@ func forwardInput(stream nomadplugin.ExecStream, session *taskexec.Session) {
 	for {
 		in, err := stream.Receive()
 		if err == nil {
-			err = session.Send(taskexec.Input{Stdin: in.Stdin, CloseStdin: in.CloseStdin, Rows: in.Rows, Columns: in.Columns})
+			err = session.Send(taskexec.Input{
+				Stdin: in.Stdin, CloseStdin: in.CloseStdin, Rows: in.Rows, Columns: in.Columns,
+			})
 		}
 		if err != nil {
 			return

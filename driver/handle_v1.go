@@ -66,7 +66,7 @@ type limitsV1 struct {
 type cgroupsV1 struct {
 	Scope       string            `json:"scope,omitempty"`
 	Controllers map[string]string `json:"controllers,omitempty"`
-	Borrowed    string            `json:"borrowed,omitempty"`
+	NomadOwned  string            `json:"borrowed,omitempty"`
 }
 
 type deviceV1 struct {
@@ -117,9 +117,11 @@ func fromV1(h handleV1) handle {
 		Sandbox: sandbox.Spec{
 			ID: s.ID, User: sandbox.User(s.User), TaskDir: s.TaskDir, AllocDir: s.AllocDir, Hidden: s.Hidden,
 			Limits: sandbox.Limits(s.Limits), Cgroups: sandbox.Cgroups(s.Cgroups), Network: sandbox.Network(s.Network),
-			Devices:       convert(s.Devices, func(d deviceV1) sandbox.Device { return sandbox.Device(d) }),
-			DeniedDevices: convert(s.DeniedDevices, func(n deviceNodeV1) sandbox.DeviceNode { return sandbox.DeviceNode(n) }),
-			Mounts:        convert(s.Mounts, func(m mountV1) sandbox.Mount { return sandbox.Mount(m) }),
+			Devices: convert(s.Devices, func(d deviceV1) sandbox.Device { return sandbox.Device(d) }),
+			DeniedDevices: convert(s.DeniedDevices, func(n deviceNodeV1) sandbox.DeviceNode {
+				return sandbox.DeviceNode(n)
+			}),
+			Mounts: convert(s.Mounts, func(m mountV1) sandbox.Mount { return sandbox.Mount(m) }),
 		},
 		Job: store.JobID(h.Job), Prefix: h.Prefix, Member: h.Member,
 		Static: h.Static, StopSignal: h.StopSignal, StartedAt: h.StartedAt,

@@ -64,8 +64,12 @@ var taskSchema = schema.Object{
 	"log_max_files":   number,
 	"log_max_size_mb": number,
 
-	"paddle":    schema.Block(schema.Object{"ips": texts, "start_port": number, "sort_ip": flag, "elastic_level": number}),
-	"di_engine": schema.Block(schema.Object{"topology": text, "parallel_workers": number, "mq_type": text, "platform_spec": text}),
+	"paddle": schema.Block(schema.Object{
+		"ips": texts, "start_port": number, "sort_ip": flag, "elastic_level": number,
+	}),
+	"di_engine": schema.Block(schema.Object{
+		"topology": text, "parallel_workers": number, "mq_type": text, "platform_spec": text,
+	}),
 }
 
 // gangSchema is the gang block of the driver's config.

@@ -74,7 +74,8 @@ func clientEnv(environ []string) map[string]string {
 	env := map[string]string{}
 	for _, entry := range environ {
 		name, value, _ := strings.Cut(entry, "=")
-		if strings.HasPrefix(name, "CONSUL_") || strings.HasPrefix(name, "NOMAD_") || strings.HasPrefix(name, "SSL_CERT_") {
+		if strings.HasPrefix(name, "CONSUL_") || strings.HasPrefix(name, "NOMAD_") ||
+			strings.HasPrefix(name, "SSL_CERT_") {
 			env[name] = value
 		}
 	}

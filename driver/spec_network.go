@@ -66,8 +66,9 @@ func needsUpstreamResolver(network nomadplugin.Network, host resolver) bool {
 }
 
 func checkWords(field string, words ...string) error {
+	isBreak := func(r rune) bool { return unicode.IsSpace(r) || unicode.IsControl(r) }
 	for _, word := range words {
-		if word == "" || strings.ContainsFunc(word, func(r rune) bool { return unicode.IsSpace(r) || unicode.IsControl(r) }) {
+		if word == "" || strings.ContainsFunc(word, isBreak) {
 			return fmt.Errorf("network %s %q: must be one word", field, word)
 		}
 	}

@@ -55,11 +55,13 @@ func taskLimits(resources nomadplugin.Resources) sandbox.Limits {
 func taskMounts(given []nomadplugin.Mount) (mounts []sandbox.Mount, err error) {
 	for _, m := range given {
 		if m.Propagation != "" && m.Propagation != "private" && m.Propagation != "host-to-task" {
-			return nil, fmt.Errorf(`propagation_mode = %q at %q: workers cannot mount, so use "private" or "host-to-task"`,
+			return nil, fmt.Errorf(
+				`propagation_mode = %q at %q: workers cannot mount, so use "private" or "host-to-task"`,
 				m.Propagation, m.TaskPath)
 		}
 		mounts = append(mounts, sandbox.Mount{
-			HostPath: m.HostPath, TaskPath: m.TaskPath, ReadOnly: m.ReadOnly, FollowHost: m.Propagation == "host-to-task",
+			HostPath: m.HostPath, TaskPath: m.TaskPath, ReadOnly: m.ReadOnly,
+			FollowHost: m.Propagation == "host-to-task",
 		})
 	}
 	return mounts, nil

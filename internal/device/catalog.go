@@ -8,7 +8,7 @@ import (
 	"nomad-driver-elastic/internal/host/devices"
 )
 
-const vanished = "the device is no longer found"
+const notFound = "the device is no longer found"
 
 // entry is a device that a source reported at some time.
 type entry struct {
@@ -23,7 +23,7 @@ type catalog struct {
 	// sources are in order of precedence.
 	sources []Source
 
-	// refreshing is apart from mu so that a stuck vendor library holds up no reservation.
+	// refreshing is separate from mu so that a stuck vendor library holds up no reservation.
 	refreshing sync.Mutex
 	mu         sync.Mutex
 	entries    []entry
@@ -42,7 +42,7 @@ func (c *catalog) refresh() error {
 	defer c.refreshing.Unlock()
 	entries := slices.Clone(c.list())
 	for i := range entries {
-		entries[i].Problem = vanished
+		entries[i].Problem = notFound
 	}
 	var errs []error
 	for index, source := range c.sources {

@@ -107,9 +107,13 @@ func (e entry) sortKey() string {
 func fingerprint(entries []entry) []nomadplugin.DeviceGroup {
 	groups := []nomadplugin.DeviceGroup{}
 	for _, members := range byGroup(entries) {
-		group := nomadplugin.DeviceGroup{Name: nomadplugin.DeviceName(members[0].Group), Attributes: attributes(members)}
+		group := nomadplugin.DeviceGroup{
+			Name: nomadplugin.DeviceName(members[0].Group), Attributes: attributes(members),
+		}
 		for _, e := range members {
-			group.Devices = append(group.Devices, nomadplugin.Device{ID: e.ID, Problem: e.Problem, PCIBusID: e.PCIBusID})
+			group.Devices = append(group.Devices, nomadplugin.Device{
+				ID: e.ID, Problem: e.Problem, PCIBusID: e.PCIBusID,
+			})
 		}
 		groups = append(groups, group)
 	}

@@ -35,7 +35,8 @@ func (k *kernel) deviceDir(d Device) string {
 		if node.Block {
 			kind = "block"
 		}
-		if dir, err := filepath.EvalSymlinks(fmt.Sprintf("%s/dev/%s/%d:%d/device", k.sysDir, kind, node.Major, node.Minor)); err == nil {
+		link := fmt.Sprintf("%s/dev/%s/%d:%d/device", k.sysDir, kind, node.Major, node.Minor)
+		if dir, err := filepath.EvalSymlinks(link); err == nil {
 			return dir
 		}
 	}

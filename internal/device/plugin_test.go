@@ -85,13 +85,13 @@ func (r rig) configure(fields string) error {
 }
 
 // expect refreshes the devices, and compares them as "group id", with a "!" if unhealthy.
-func (r rig) expect(want ...string) (trouble error) {
+func (r rig) expect(want ...string) (refreshErr error) {
 	r.t.Helper()
-	trouble = r.catalog.refresh()
+	refreshErr = r.catalog.refresh()
 	if diff := cmp.Diff(want, listed(fingerprint(r.catalog.list()))); diff != "" {
 		r.t.Fatal(diff)
 	}
-	return trouble
+	return refreshErr
 }
 
 func listed(groups []nomadplugin.DeviceGroup) (lines []string) {

@@ -10,7 +10,9 @@ import (
 const minStatsInterval = 100 * time.Millisecond
 
 // Stats measures every device at the interval that Nomad asks for.
-func (p *Plugin) Stats(ctx context.Context, interval time.Duration, send func([]nomadplugin.DeviceGroupStats) error) error {
+func (p *Plugin) Stats(
+	ctx context.Context, interval time.Duration, send func([]nomadplugin.DeviceGroupStats) error,
+) error {
 	devices, _, err := p.configured()
 	if err != nil {
 		return err
@@ -35,7 +37,9 @@ func measure(devices *catalog) (groups []nomadplugin.DeviceGroupStats) {
 		for _, e := range members {
 			byID[e.ID] = deviceStats(e.Problem, devices.sources[e.source].Stats(e.Device))
 		}
-		groups = append(groups, nomadplugin.DeviceGroupStats{Name: nomadplugin.DeviceName(members[0].Group), Devices: byID})
+		groups = append(groups, nomadplugin.DeviceGroupStats{
+			Name: nomadplugin.DeviceName(members[0].Group), Devices: byID,
+		})
 	}
 	return groups
 }

@@ -59,7 +59,8 @@ func (s deviceServer) Reserve(_ context.Context, args *pb.ReserveArgs) (*pb.Rese
 }
 
 func (s deviceServer) Stats(args *pb.DeviceStatsArgs, stream pb.DevicePlugin_StatsServer) error {
-	return s.plugin.Stats(stream.Context(), args.GetCollectionInterval().AsDuration(), func(all []DeviceGroupStats) error {
+	interval := args.GetCollectionInterval().AsDuration()
+	return s.plugin.Stats(stream.Context(), interval, func(all []DeviceGroupStats) error {
 		reply := &pb.DeviceStatsReply{}
 		for _, group := range all {
 			reply.Groups = append(reply.Groups, group.encode())
@@ -76,7 +77,8 @@ func (g DeviceGroupStats) encode() *pb.DeviceGroupStats {
 			values[name] = value.encode()
 		}
 		byID[id] = &pb.DeviceStats{
-			Summary: stats.Summary.encode(), Stats: &pb.StatObject{Attributes: values}, Timestamp: timestamppb.New(stats.At),
+			Summary: stats.Summary.encode(), Stats: &pb.StatObject{Attributes: values},
+			Timestamp: timestamppb.New(stats.At),
 		}
 	}
 	return &pb.DeviceGroupStats{Vendor: g.Name.Vendor, Type: g.Name.Type, Name: g.Name.Model, InstanceStats: byID}

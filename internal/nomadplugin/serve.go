@@ -55,14 +55,17 @@ func ServeDriver(p Plugin, taskSchema schema.Object, driver Driver) {
 // ServeDevice serves a device plugin until Nomad ends it.
 func ServeDevice(p Plugin, device DevicePlugin) {
 	server := deviceServer{plugin: device}
-	serve(p, pb.PluginType_PLUGIN_TYPE_DEVICE, "device", func(s *grpc.Server) { pb.RegisterDevicePluginServer(s, server) })
+	serve(p, pb.PluginType_PLUGIN_TYPE_DEVICE, "device", func(s *grpc.Server) {
+		pb.RegisterDevicePluginServer(s, server)
+	})
 }
 
 func serve(p Plugin, kind pb.PluginType, name string, register func(*grpc.Server)) {
+	registerBase := func(s *grpc.Server) { pb.RegisterBasePluginServer(s, base{plugin: p, kind: kind}) }
 	plugin.Serve(&plugin.ServeConfig{
 		HandshakeConfig: handshake,
 		Plugins: plugin.PluginSet{
-			"base": service{register: func(s *grpc.Server) { pb.RegisterBasePluginServer(s, base{plugin: p, kind: kind}) }},
+			"base": service{register: registerBase},
 			name:   service{register: register},
 		},
 		GRPCServer: plugin.DefaultGRPCServer,

@@ -115,7 +115,9 @@ func decodeNetwork(config *pb.TaskConfig) Network {
 		DNS: DNS{Servers: dns.GetServers(), Searches: dns.GetSearches(), Options: dns.GetOptions()},
 	}
 	for _, p := range config.GetResources().GetPorts() {
-		network.Ports = append(network.Ports, Port{HostIP: p.GetHostIp(), Number: int(p.GetValue()), To: int(p.GetTo())})
+		network.Ports = append(network.Ports, Port{
+			HostIP: p.GetHostIp(), Number: int(p.GetValue()), To: int(p.GetTo()),
+		})
 	}
 	return network
 }

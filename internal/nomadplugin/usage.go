@@ -46,7 +46,8 @@ func (u TaskUsage) encode(id string) *pb.TaskUsage {
 // encode lists the measured fields, as Nomad shows no others.
 func (u Usage) encode() *pb.Usage {
 	cpu := &pb.CpuUsage{
-		UserMode: u.UserPercent, SystemMode: u.SystemPercent, Percent: u.UserPercent + u.SystemPercent, TotalTicks: u.MHz,
+		UserMode: u.UserPercent, SystemMode: u.SystemPercent,
+		Percent: u.UserPercent + u.SystemPercent, TotalTicks: u.MHz,
 		MeasuredFields: []pb.CpuField{
 			pb.CpuField_CPU_FIELD_USER_MODE, pb.CpuField_CPU_FIELD_SYSTEM_MODE,
 			pb.CpuField_CPU_FIELD_PERCENT, pb.CpuField_CPU_FIELD_TOTAL_TICKS,

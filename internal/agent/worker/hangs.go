@@ -26,25 +26,25 @@ func (p *Pool) hangLimits() hang.Limits {
 	return hang.Limits{Hang: p.config.Task.Config.HangTimeout, Start: p.config.Task.Config.StartTimeout}
 }
 
-// watchForHangs is the only thing in the pool that polls.
-func (c *crew) watchForHangs() {
-	ticker := time.NewTicker(c.pool.hangLimits().Interval())
+// watchForHangs samples the workers' progress until they are told to stop, and reports each change.
+func (g *workerGroup) watchForHangs() {
+	ticker := time.NewTicker(g.pool.hangLimits().Interval())
 	defer ticker.Stop()
 	var reported hang.Verdict
 	for {
 		select {
-		case <-c.stop.given.Done():
+		case <-g.stop.given.Done():
 			return
 		case <-ticker.C:
 		}
 		var progress []*hang.Progress
-		for _, w := range c.living() {
+		for _, w := range g.living() {
 			w.sample()
 			progress = append(progress, w.progress)
 		}
 		if verdict := hang.Judge(progress, time.Now()); verdict != reported {
 			reported = verdict
-			c.pool.update(c, func(state *run.Workers) {
+			g.pool.update(g, func(state *run.Workers) {
 				state.Quiet, state.Starting = verdict.Quiet, verdict.Starting
 				state.Stalled, state.Saving = verdict.Stalled, verdict.Saving
 			})
@@ -52,13 +52,13 @@ func (c *crew) watchForHangs() {
 	}
 }
 
-// sample looks for the signs of progress that do not announce themselves.
+// sample checks the heartbeat file and file I/O. Output is recorded as it arrives.
 func (w *worker) sample() {
-	modified, now := w.crew.pool.heartbeat(w.localRank), time.Now()
+	modified, now := w.group.pool.heartbeat(w.localRank), time.Now()
 	if !modified.IsZero() && !modified.Equal(w.heartbeat) {
 		w.heartbeat = modified
 		// The file's time orders the workers within an interval, but its clock may be a file server's.
-		age := min(max(now.Sub(modified), 0), w.crew.pool.hangLimits().Interval())
+		age := min(max(now.Sub(modified), 0), w.group.pool.hangLimits().Interval())
 		w.progress.Touched(now.Add(-age))
 	}
 	if !w.progress.Silent(now) {
@@ -72,16 +72,16 @@ func (w *worker) sample() {
 	w.fileIO = &reading
 }
 
-// diagnoseHang says where the worker stands. That may end it.
+// diagnoseHang says where the worker is stuck. Getting its stack may end it.
 func (w *worker) diagnoseHang() *run.Failure {
-	f := &run.Failure{Hung: true, At: w.crew.started}
+	f := &run.Failure{Hung: true, At: w.group.started}
 	if w.progress != nil {
 		f.At = w.progress.Last()
 	}
 	idle := fmt.Sprintf("no progress for %s", time.Since(f.At).Round(time.Second))
 	w.relay.CatchUp()
 	lastLines := w.transcript.Explain(cause.Killed, time.Now())
-	raised, hasRaised := w.transcript.LastWords()
+	raised, hasRaised := w.transcript.FinalError()
 
 	pid := w.process.Pid
 	pythons := proc.Pythons(pid)
@@ -91,7 +91,8 @@ func (w *worker) diagnoseHang() *run.Failure {
 	suspended := proc.Suspended(pid)
 	var stack hang.Stack
 	if len(pythons) > 0 {
-		if stack = w.stackFromPySpy(pid); stack == nil && !suspended {
+		stack = w.stackFromPySpy(pid)
+		if stack == nil && !suspended {
 			stack = w.stackFromFaulthandler(pid)
 		}
 	}
@@ -126,7 +127,7 @@ func (w *worker) stackFromPySpy(pid int) hang.Stack {
 		return nil
 	}
 	defer func() { _ = reader.Close() }()
-	config := w.crew.pool.config
+	config := w.group.pool.config
 	spy, err := config.Sandbox.Start(sandbox.Command{
 		Argv:   []string{"py-spy", "dump", "--nonblocking", "--full-filenames", "--pid", strconv.Itoa(pid)},
 		Env:    output.Environ(w.launch.Env),
@@ -156,7 +157,7 @@ func (w *worker) stackFromFaulthandler(pid int) hang.Stack {
 	// Nobody asked for a core dump, and one of a trainer takes minutes.
 	_ = unix.Prlimit(pid, unix.RLIMIT_CORE, &unix.Rlimit{}, nil)
 	python.Signal(syscall.SIGABRT)
-	ctx, cancel := context.WithTimeout(w.crew.stop.aborted, stackTimeout)
+	ctx, cancel := context.WithTimeout(w.group.stop.aborted, stackTimeout)
 	defer cancel()
 	python.Wait(ctx)
 	w.relay.CatchUp()

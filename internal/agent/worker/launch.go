@@ -17,12 +17,12 @@ import (
 
 // start says whether the worker's process is running. If it cannot be started, that is a failure.
 func (w *worker) start() bool {
-	c, p := w.crew, w.crew.pool
+	g, p := w.group, w.group.pool
 	if store := w.launch.Store; store != "" {
-		c.headStart.Do(func() { c.awaitStore(store) })
+		g.storeWait.Do(func() { g.awaitStore(store) })
 	}
 	err := w.awaitPeers()
-	if c.stop.given.Err() != nil {
+	if g.stop.given.Err() != nil {
 		return false
 	}
 	if err != nil {
@@ -33,16 +33,16 @@ func (w *worker) start() bool {
 		w.progress = hang.NewProgress(p.hangLimits(), time.Now())
 		w.heartbeat = p.heartbeat(w.localRank)
 	}
-	route := p.logs.begin(w.launch.LogName, workerlog.Marker{Generation: c.generation.Number, Rank: w.launch.Rank})
+	route := p.logs.begin(w.launch.LogName, workerlog.Marker{Generation: g.generation.Number, Rank: w.launch.Rank})
 	route.Observe = w.observe
 	pipes, err := w.spawn()
 	if err != nil {
-		route.Log.Insist([]byte("[elastic] could not start: " + cause.Summary(err.Error()) + "\n"))
-		w.blame(&run.Failure{NotStarted: true, Summary: cause.Summary(err.Error()), At: c.started})
+		route.Log.PutAlways([]byte("[elastic] could not start: " + cause.Summary(err.Error()) + "\n"))
+		w.blame(&run.Failure{NotStarted: true, Summary: cause.Summary(err.Error()), At: g.started})
 		return false
 	}
 	w.relay = output.NewRelay(pipes, route)
-	c.enlist(w)
+	g.add(w)
 	return true
 }
 
@@ -55,14 +55,16 @@ func (w *worker) observe(stream output.Stream, lines []byte, at time.Time) {
 
 // spawn takes over a warm interpreter, or else starts a process.
 func (w *worker) spawn() (pipes *output.Pipes, err error) {
-	p := w.crew.pool
+	p := w.group.pool
 	p.addOwnEnv(w.launch.Env, w.localRank)
 	if p.warm != nil {
-		if w.process, pipes = p.warm.Take(w.crew.stop.given, w.localRank, w.launch.Argv, w.launch.Env); w.process != nil {
+		w.process, pipes = p.warm.Take(w.group.stop.given, w.localRank, w.launch.Argv, w.launch.Env)
+		if w.process != nil {
 			return pipes, nil
 		}
 	}
-	w.process, pipes, err = output.Start(p.config.Sandbox, sandbox.Command{Argv: w.launch.Argv, Dir: p.config.WorkDir}, w.launch.Env)
+	command := sandbox.Command{Argv: w.launch.Argv, Dir: p.config.WorkDir}
+	w.process, pipes, err = output.Start(p.config.Sandbox, command, w.launch.Env)
 	if err == nil && w.launch.CheckProcess != nil {
 		go w.checkWrapped()
 	}
@@ -87,7 +89,7 @@ func (p *Pool) warmConfig() preload.Config {
 		Modules: task.Config.Preload,
 		Timeout: task.Config.StartTimeout,
 		Notify:  p.events.post,
-		Changed: p.announce,
+		Changed: p.changed.Raise,
 	}
 	for localRank := range task.Workers {
 		env := framework.BaseEnv(task, localRank)
@@ -99,7 +101,7 @@ func (p *Pool) warmConfig() preload.Config {
 }
 
 // generationVariables names what a generation adds to a worker's environment, going by a generation
-// of this member alone. Where a framework accepts no such thing, the first real one teaches the names.
+// of this member alone. Where a framework accepts no such thing, the names come from the first real one.
 func generationVariables(task framework.Task, reserved run.Ports) []string {
 	role := task.Config.Role
 	alone := run.Generation{

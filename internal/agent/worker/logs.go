@@ -47,7 +47,7 @@ func (l *logs) begin(name string, marker workerlog.Marker) output.Route {
 		log.spool = output.NewSpool(name, log.file, l.report)
 		l.files[name] = log
 	}
-	log.spool.Insist([]byte(marker.String() + "\n"))
+	log.spool.PutAlways([]byte(marker.String() + "\n"))
 	return output.Route{Log: log.spool, Console: l.console, Prefix: workerlog.Prefix(marker.Rank)}
 }
 

@@ -1,6 +1,6 @@
 // Package worker runs one member's processes, generation after generation.
 //
-// A Pool holds what outlives a generation: ports, logs and warm interpreters. A crew is the workers
+// A Pool holds what outlives a generation: ports, logs and warm interpreters. A workerGroup is the workers
 // of one generation. Each worker has a goroutine that starts it, stops it and says how it ended, so
 // the Pool's methods only change state and never wait for a process, a disk or a reader.
 package worker
@@ -15,6 +15,7 @@ import (
 
 	"nomad-driver-elastic/internal/agent/worker/ports"
 	"nomad-driver-elastic/internal/agent/worker/preload"
+	"nomad-driver-elastic/internal/base/wake"
 	"nomad-driver-elastic/internal/core/framework"
 	"nomad-driver-elastic/internal/core/run"
 	"nomad-driver-elastic/internal/host/sandbox"
@@ -42,26 +43,26 @@ type Config struct {
 // Pool is a member's workers. It is safe for concurrent use.
 type Pool struct {
 	config  Config
-	changed chan struct{}
+	changed wake.Signal
 	events  *events
 	logs    *logs
 	warm    *preload.Set // nil without preload
-	// ports belongs to the running crew while there is one.
+	// ports belongs to the running group while there is one.
 	ports *ports.Reserver
 	// serversAreSlow is set once a worker has failed for being started ahead of its servers.
 	serversAreSlow atomic.Bool
 
 	mu    sync.Mutex
 	state run.Workers
-	crew  *crew // nil unless state.Running
-	// launching is true until the crew has taken its warm interpreters.
+	group *workerGroup // nil unless state.Running
+	// launching is true until the group has taken its warm interpreters.
 	launching bool
 	closed    bool
 }
 
 // NewPool reserves ports and begins to warm interpreters.
 func NewPool(c Config) (*Pool, error) {
-	p := &Pool{config: c, changed: make(chan struct{}, 1), ports: ports.NewReserver(c.Traits.Ports, c.MappedPorts)}
+	p := &Pool{config: c, changed: wake.New(), ports: ports.NewReserver(c.Traits.Ports, c.MappedPorts)}
 	if err := p.makeScratchDir(); err != nil {
 		return nil, fmt.Errorf("make the workers' scratch directory: %w", err)
 	}
@@ -97,36 +98,37 @@ func (p *Pool) Start(g run.Generation, nodeRank int) {
 	defer p.mu.Unlock()
 	switch {
 	case p.closed || p.state.Broken != "":
-	case p.crew != nil:
-		p.state.Broken = fmt.Sprintf("generation %d was started while generation %d still ran", g.Number, p.crew.generation.Number)
-		p.announce()
+	case p.group != nil:
+		p.state.Broken = fmt.Sprintf("generation %d was started while generation %d still ran",
+			g.Number, p.group.generation.Number)
+		p.changed.Raise()
 	default:
 		p.state = run.Workers{Running: true, Ports: p.state.Ports}
-		p.crew, p.launching = newCrew(p, g, nodeRank), true
-		go p.crew.run()
+		p.group, p.launching = newWorkerGroup(p, g, nodeRank), true
+		go p.group.run()
 	}
 }
 
 // Stop orders the running workers to end. It may be repeated.
 func (p *Pool) Stop(s run.Stop) {
-	if c := p.running(); c != nil {
-		c.stop.give(s)
+	if g := p.running(); g != nil {
+		g.stop.give(s)
 	}
 }
 
 // Signal sends a signal to each worker, and not to its children.
 func (p *Pool) Signal(sig syscall.Signal) {
-	if c := p.running(); c != nil {
-		for _, w := range c.living() {
+	if g := p.running(); g != nil {
+		for _, w := range g.living() {
 			w.process.Signal(sig)
 		}
 	}
 }
 
-func (p *Pool) running() *crew {
+func (p *Pool) running() *workerGroup {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.crew
+	return p.group
 }
 
 // State returns what is known of the workers now.
@@ -146,31 +148,24 @@ func (p *Pool) State() run.Workers {
 // Changed receives when State may have changed.
 func (p *Pool) Changed() <-chan struct{} { return p.changed }
 
-func (p *Pool) announce() {
-	select {
-	case p.changed <- struct{}{}:
-	default:
-	}
-}
-
-// update changes the state on behalf of a crew, unless that crew has ended.
-func (p *Pool) update(c *crew, change func(*run.Workers)) {
+// update changes the state on behalf of a group, unless that group has ended.
+func (p *Pool) update(g *workerGroup, change func(*run.Workers)) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.crew != c {
+	if p.group != g {
 		return
 	}
 	change(&p.state)
 	if !p.state.Running {
-		p.crew, p.launching = nil, false
+		p.group, p.launching = nil, false
 	}
-	p.announce()
+	p.changed.Raise()
 }
 
 // Close kills what is left and flushes the logs, within a few seconds.
 func (p *Pool) Close() {
 	p.mu.Lock()
-	c, closed := p.crew, p.closed
+	g, closed := p.group, p.closed
 	p.closed = true
 	p.mu.Unlock()
 	if closed {
@@ -179,10 +174,10 @@ func (p *Pool) Close() {
 	if p.warm != nil {
 		p.warm.Close()
 	}
-	if c != nil {
-		c.stop.abort()
+	if g != nil {
+		g.stop.abort()
 		select {
-		case <-c.done:
+		case <-g.done:
 		case <-time.After(closeTimeout):
 		}
 	}

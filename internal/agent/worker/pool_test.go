@@ -114,12 +114,12 @@ func TestAwaitPeers(t *testing.T) {
 	defer func() { _ = listener.Close() }()
 	open, shut := listener.Addr().String(), fmt.Sprintf("127.0.0.1:%d", r.State().Ports.Lead)
 	await := func(launch framework.Launch) error {
-		return (&worker{crew: newCrew(r.Pool, run.Generation{}, 0), launch: launch}).awaitPeers()
+		return (&worker{group: newWorkerGroup(r.Pool, run.Generation{}, 0), launch: launch}).awaitPeers()
 	}
 	must(t, await(framework.Launch{WaitFor: []string{open, shut}}))
 	r.awaitEvent("starts although nothing listens on " + shut)
 	early := func(server string) bool {
-		return (&worker{crew: newCrew(r.Pool, run.Generation{}, 0), aheadOf: server}).startedTooEarly()
+		return (&worker{group: newWorkerGroup(r.Pool, run.Generation{}, 0), aheadOf: server}).startedTooEarly()
 	}
 	if early(open) || !early(shut) {
 		t.Error("want a new start only for a worker whose server is still not listening")

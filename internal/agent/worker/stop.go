@@ -8,8 +8,8 @@ import (
 	"nomad-driver-elastic/internal/core/run"
 )
 
-// stopOrder merges all the orders to stop that one crew is given. Each of its contexts ends
-// with the one after it, if not before.
+// stopOrder merges all the orders to stop that one group is given. Its contexts end in the
+// order given, overdue, aborted: ending one also ends those before it.
 type stopOrder struct {
 	// given ends with the first order, overdue with the grace, and aborted when nothing may be waited for.
 	given, overdue, aborted context.Context

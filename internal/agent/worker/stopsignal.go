@@ -10,10 +10,10 @@ import (
 	"nomad-driver-elastic/internal/host/sandbox"
 )
 
-// wrapperPatience is how long a wrapper such as `conda run` gets to print what it has captured.
-const wrapperPatience = time.Second
+// wrapperExitWait is how long a wrapper such as `conda run` gets to print what it has captured.
+const wrapperExitWait = time.Second
 
-// A recipient is a process that is to hear the stop signal.
+// A recipient is a process that is to get the stop signal.
 type recipient struct {
 	*proc.Handle
 	pid   int
@@ -30,22 +30,24 @@ func openAll(pids []int) (recipients []recipient) {
 }
 
 // signalInsideOut gives the stop signal to a worker's script, and to each wrapper when what it wraps
-// has ended. So the script hears it once, whether a wrapper would pass it on, hold it back or die
+// has ended. So the script gets it once, whether a wrapper would pass it on, hold it back or die
 // of it. It returns when all of them have ended, or with the context.
 func signalInsideOut(ctx context.Context, root *sandbox.Process, sig syscall.Signal) {
-	listenerPids, wrapperPids := proc.Audience(root.Pid, sig)
-	listeners, wrappers := openAll(listenerPids), openAll(wrapperPids)
+	targetPids, wrapperPids := proc.SignalTargets(root.Pid, sig)
+	targets, wrappers := openAll(targetPids), openAll(wrapperPids)
 	// Linux before 5.3 gives no handles.
-	if len(listeners)+len(wrappers) == 0 {
+	if len(targets)+len(wrappers) == 0 {
 		root.Signal(sig)
 	}
-	told := slices.Concat(listenerPids, wrapperPids)
-	tell := func(r recipient) {
+	signalled := slices.Concat(targetPids, wrapperPids)
+	send := func(r recipient) {
 		var foreground []recipient
 		if r.shell {
 			// A shell runs its trap only when the command in the foreground has ended.
-			pids := slices.DeleteFunc(proc.Pythons(r.pid), func(pid int) bool { return slices.Contains(told, pid) || proc.InBackground(pid) })
-			foreground, told = openAll(pids), append(told, pids...)
+			pids := slices.DeleteFunc(proc.Pythons(r.pid), func(pid int) bool {
+				return slices.Contains(signalled, pid) || proc.InBackground(pid)
+			})
+			foreground, signalled = openAll(pids), append(signalled, pids...)
 		}
 		r.Signal(sig)
 		for _, python := range foreground {
@@ -59,21 +61,21 @@ func signalInsideOut(ctx context.Context, root *sandbox.Process, sig syscall.Sig
 			wrapper.Signal(syscall.SIGSTOP)
 		}
 	}
-	for _, listener := range listeners {
-		tell(listener)
+	for _, target := range targets {
+		send(target)
 	}
-	for _, listener := range listeners {
-		listener.Wait(ctx)
-		listener.Close()
+	for _, target := range targets {
+		target.Wait(ctx)
+		target.Close()
 	}
 	for _, wrapper := range wrappers {
 		if !wrapper.shell && !proc.HasFramework(wrapper.pid) {
-			moment, cancel := context.WithTimeout(ctx, wrapperPatience)
-			wrapper.Wait(moment)
+			briefly, cancel := context.WithTimeout(ctx, wrapperExitWait)
+			wrapper.Wait(briefly)
 			cancel()
 		}
 		if ctx.Err() == nil {
-			tell(wrapper)
+			send(wrapper)
 			wrapper.Signal(syscall.SIGCONT)
 			wrapper.Wait(ctx)
 		}

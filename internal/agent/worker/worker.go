@@ -18,15 +18,15 @@ import (
 )
 
 const (
-	// dyingTimeout is how long a worker that has raised may take to exit, once its peers have failed.
-	dyingTimeout = 5 * time.Second
+	// exitAfterErrorTimeout is how long a worker that has raised may take to exit, once its peers have failed.
+	exitAfterErrorTimeout = 5 * time.Second
 	// killTimeout is how long to wait for the exit status of a killed worker. The sweep waits longer.
 	killTimeout = 5 * time.Second
 )
 
-// A worker is one process of a crew.
+// A worker is one process of a group.
 type worker struct {
-	crew      *crew
+	group     *workerGroup
 	localRank int
 	launch    framework.Launch
 	// aheadOf is a server that was not listening when the worker started.
@@ -68,7 +68,7 @@ func (w *worker) awaitFor(ctx context.Context, timeout time.Duration) bool {
 
 // supervise returns when the worker has ended, and says whether it succeeded.
 func (w *worker) supervise() bool {
-	stop := w.crew.stop
+	stop := w.group.stop
 	if w.await(stop.given) {
 		return w.endedByItself()
 	}
@@ -80,15 +80,17 @@ func (w *worker) supervise() bool {
 	}
 	var raised *cause.Evidence
 	if order.Failed {
-		if raised = w.letDie(); w.exited() {
+		raised = w.awaitExitAfterError()
+		if w.exited() {
 			return w.endedByItself()
 		}
 	}
-	if exit, killed := w.terminate(); raised != nil {
+	exit, killed := w.terminate()
+	if raised != nil {
 		raised.Detail = cause.Detail(raised.Detail + "\n[elastic] It did not exit after this error, and was stopped.")
 		w.blame(newFailure(exit, *raised))
 	} else {
-		w.judgeStopped(exit, killed)
+		w.checkStoppedExit(exit, killed)
 	}
 	return false
 }
@@ -104,7 +106,7 @@ func (w *worker) endedByItself() (succeeded bool) {
 	}
 	w.relay.CatchUp()
 	evidence := w.transcript.Explain(endingOf(exit), now)
-	if recorded, ok := w.crew.pool.readErrorFile(w.launch.ErrorFile); ok {
+	if recorded, ok := w.group.pool.readErrorFile(w.launch.ErrorFile); ok {
 		recorded.At = evidence.At
 		evidence = recorded
 	}
@@ -121,23 +123,23 @@ func (w *worker) reasonToStartOver() string {
 	if w.startedTooEarly() {
 		return "it failed before the server at " + w.aheadOf + " listened, and will now wait for that"
 	}
-	if warm := w.crew.pool.warm; warm != nil {
+	if warm := w.group.pool.warm; warm != nil {
 		return warm.StartOver(w.localRank)
 	}
 	return ""
 }
 
-// letDie waits for a worker that has just raised. Python closes its sockets well before it exits,
-// so its victims are often reported first. It returns the error of a worker that will not exit.
-func (w *worker) letDie() *cause.Evidence {
-	began, aborted := time.Now(), w.crew.stop.aborted
+// awaitExitAfterError waits for a worker that has just raised. Python closes its sockets well before it exits,
+// so the peers that it breaks often fail first. It returns the error of a worker that will not exit.
+func (w *worker) awaitExitAfterError() *cause.Evidence {
+	began, aborted := time.Now(), w.group.stop.aborted
 	for {
 		w.relay.CatchUp()
-		evidence, dying := w.transcript.Dying(began)
-		if !dying || aborted.Err() != nil {
+		evidence, raised := w.transcript.RecentError(began)
+		if !raised || aborted.Err() != nil {
 			return nil
 		}
-		if time.Since(began) > dyingTimeout {
+		if time.Since(began) > exitAfterErrorTimeout {
 			return &evidence
 		}
 		// More output would show that the worker had only logged the error.
@@ -149,12 +151,13 @@ func (w *worker) letDie() *cause.Evidence {
 
 // terminate sends the stop signal, and SIGKILL when the grace is over.
 func (w *worker) terminate() (exit sandbox.Exit, killed bool) {
-	stop, sig := w.crew.stop, w.crew.pool.config.Task.Config.StopSignal
+	stop, sig := w.group.stop, w.group.pool.config.Task.Config.StopSignal
 	// Without grace, a worker must not even begin a checkpoint.
 	if stop.overdue.Err() == nil && !w.exited() {
 		signalInsideOut(stop.overdue, w.process, sig)
 	}
-	if killed = !w.await(stop.overdue); killed {
+	killed = !w.await(stop.overdue)
+	if killed {
 		w.process.SignalGroup(syscall.SIGKILL)
 	}
 	exit = sandbox.Exit{Signal: syscall.SIGKILL}
@@ -164,16 +167,16 @@ func (w *worker) terminate() (exit sandbox.Exit, killed bool) {
 	return exit, killed
 }
 
-// judgeStopped blames a worker that was told to stop only if something else ended it.
-func (w *worker) judgeStopped(exit sandbox.Exit, killed bool) {
+// checkStoppedExit blames a worker that was told to stop only if something else ended it.
+func (w *worker) checkStoppedExit(exit sandbox.Exit, killed bool) {
 	if exit.Code == 0 {
 		return
 	}
 	w.relay.CatchUp()
 	now := time.Now()
-	order, orderedAt := w.crew.stop.read()
-	evidence, raised := w.transcript.Dying(now)
-	stopSignal := w.crew.pool.config.Task.Config.StopSignal
+	order, orderedAt := w.group.stop.read()
+	evidence, raised := w.transcript.RecentError(now)
+	stopSignal := w.group.pool.config.Task.Config.StopSignal
 	killedByOthers := exit.Signal == syscall.SIGKILL && !killed && stopSignal != syscall.SIGKILL
 	switch {
 	case exit.OutOfMemory || killedByOthers && order.Failed:
@@ -216,5 +219,5 @@ func newFailure(exit sandbox.Exit, evidence cause.Evidence) *run.Failure {
 
 func (w *worker) blame(f *run.Failure) {
 	f.Rank, f.LocalRank, f.Log = w.launch.Rank, w.localRank, w.launch.LogName
-	w.crew.blame(f)
+	w.group.blame(f)
 }

@@ -13,10 +13,10 @@ var (
 	shells           = []string{"sh", "bash", "dash", "ash", "zsh", "ksh", "busybox"}
 )
 
-// Audience finds who in a process tree a signal to stop is meant for: the innermost programs that
-// handle it, but not their helpers. The wrappers are the processes above those, innermost first.
-// If nobody handles it, the root is the only listener.
-func Audience(root int, sig syscall.Signal) (listeners, wrappers []int) {
+// SignalTargets finds the processes in a tree that should get a stop signal: the innermost programs
+// that handle it, but not their helpers. The wrappers are the processes above those, innermost first.
+// If nobody handles it, the root is the only target.
+func SignalTargets(root int, sig syscall.Signal) (targets, wrappers []int) {
 	childrenOf := childLister()
 	var visit func(pid int, underScript bool) bool
 	visit = func(pid int, underScript bool) (found bool) {
@@ -39,17 +39,18 @@ func Audience(root int, sig syscall.Signal) (listeners, wrappers []int) {
 		case found:
 			wrappers = append(wrappers, pid)
 		case handles && (script || !underScript):
-			listeners, found = append(listeners, pid), true
+			targets, found = append(targets, pid), true
 		}
 		return found
 	}
 	if !visit(root, false) {
 		return []int{root}, nil
 	}
-	return listeners, wrappers
+	return targets, wrappers
 }
 
-// isHelper knows a script's data loaders. A parent with no handler may have started the trainers in the same way.
+// isHelper recognises a script's data loaders. What multiprocessing starts counts only if the parent
+// handles the signal, as a parent without a handler may have started the trainers that way.
 func isHelper(child, parent int, parentHandles bool) bool {
 	argv := Arguments(child)
 	spawned := slices.ContainsFunc(argv, func(arg string) bool { return strings.HasPrefix(arg, "from multiprocessing.") })
@@ -57,6 +58,7 @@ func isHelper(child, parent int, parentHandles bool) bool {
 }
 
 // HasFramework says whether a process has loaded a training framework.
+// It searches the file whole: procfs takes 5 ms to parse 2,000 mappings, against 2 ms, and a restart waits for it.
 func HasFramework(pid int) bool {
 	maps, _ := os.ReadFile(path(pid, "maps"))
 	return frameworkLibrary.Match(maps)

@@ -177,7 +177,7 @@ func TestPlanUsesOnlyWhatTheNodeHas(t *testing.T) {
 
 	spec := asked
 	planOn(host{root: root, controllers: []string{memoryController, cpusetController, devicesController}}, &spec, cpuset)
-	want := Cgroups{Borrowed: cpuset, Controllers: map[string]string{
+	want := Cgroups{NomadOwned: cpuset, Controllers: map[string]string{
 		"cpuset": cpuset, "memory": root + "/memory/jobs/" + name, "devices": root + "/devices/" + name,
 	}}
 	if !reflect.DeepEqual(spec.Cgroups, want) {

@@ -27,7 +27,7 @@ func (c cgroupV1) dir(controller string) string { return c.spec.Cgroups.Controll
 func (c cgroupV1) create() error {
 	for controller, dir := range c.spec.Cgroups.Controllers {
 		// Nomad keeps up its shared cpuset, but leaves that of reserved cores empty.
-		if dir == c.spec.Cgroups.Borrowed && c.spec.Limits.Cores == "" {
+		if dir == c.spec.Cgroups.NomadOwned && c.spec.Limits.Cores == "" {
 			continue
 		}
 		if err := makeCgroup(dir); err != nil {
@@ -112,7 +112,7 @@ func (cgroupV1) place(*syscall.SysProcAttr) {}
 
 func (c cgroupV1) pids() []int {
 	for _, dir := range c.spec.Cgroups.Controllers {
-		if dir != c.spec.Cgroups.Borrowed {
+		if dir != c.spec.Cgroups.NomadOwned {
 			return cgroupPids(dir)
 		}
 	}
@@ -153,7 +153,7 @@ func (c cgroupV1) measure(u *Usage) error {
 
 func (c cgroupV1) remove() (err error) {
 	for _, dir := range c.spec.Cgroups.Controllers {
-		if dir != c.spec.Cgroups.Borrowed {
+		if dir != c.spec.Cgroups.NomadOwned {
 			err = errors.Join(err, removeCgroup(dir))
 		}
 	}

@@ -19,7 +19,7 @@ type cgroupV2 struct {
 
 func (c *cgroupV2) scope() string { return c.spec.Cgroups.Scope }
 
-func (c *cgroupV2) ownsScope() bool { return c.scope() != c.spec.Cgroups.Borrowed }
+func (c *cgroupV2) ownsScope() bool { return c.scope() != c.spec.Cgroups.NomadOwned }
 
 func (c *cgroupV2) create() (err error) {
 	if err := makeCgroup(c.scope()); err != nil {

@@ -43,7 +43,9 @@ func (a Account) TaskEnv(taskDir string, taskEnv map[string]string, nomadEnv []s
 	maps.Copy(env, taskEnv)
 	for _, entry := range nomadEnv {
 		name, value, _ := strings.Cut(entry, "=")
-		isCredential := slices.ContainsFunc(credentialPrefixes, func(prefix string) bool { return strings.HasPrefix(name, prefix) })
+		isCredential := slices.ContainsFunc(credentialPrefixes, func(prefix string) bool {
+			return strings.HasPrefix(name, prefix)
+		})
 		isStale := a.Switched && slices.Contains(sessionVariables, name)
 		if env[name] == value && (isCredential || isStale) {
 			delete(env, name)

@@ -91,7 +91,7 @@ func (h host) plan(id, nomadCgroup string, reservesCores bool) CgroupPlan {
 	case !h.unified:
 		plan.Cgroups = h.planV1(name, nomadCgroup, reservesCores)
 	case isBelow(h.root, nomadCgroup) && isDir(nomadCgroup):
-		plan.Cgroups = Cgroups{Scope: nomadCgroup, Borrowed: nomadCgroup}
+		plan.Cgroups = Cgroups{Scope: nomadCgroup, NomadOwned: nomadCgroup}
 	default:
 		plan.Cgroups = Cgroups{Scope: filepath.Join(h.root, name+".scope")}
 	}
@@ -123,7 +123,7 @@ func (h host) planV1(name, nomadCpuset string, reservesCores bool) Cgroups {
 	// Nomad's path is <cpuset hierarchy>/<cgroup_parent>/share, or .../reserve/<task>.
 	var nomadParent string
 	if cpusets := filepath.Join(h.root, cpusetController); isBelow(cpusets, nomadCpuset) && isDir(nomadCpuset) {
-		plan.Borrowed = nomadCpuset
+		plan.NomadOwned = nomadCpuset
 		nomadParent = filepath.Dir(strings.TrimPrefix(nomadCpuset, cpusets))
 		nomadParent = strings.TrimSuffix(nomadParent, "/reserve")
 	}
@@ -133,9 +133,9 @@ func (h host) planV1(name, nomadCpuset string, reservesCores bool) Cgroups {
 			hierarchy = parent
 		}
 		switch {
-		case controller == cpusetController && plan.Borrowed != "":
+		case controller == cpusetController && plan.NomadOwned != "":
 			// Nomad shrinks its shared set whenever another task reserves cores.
-			plan.Controllers[controller] = plan.Borrowed
+			plan.Controllers[controller] = plan.NomadOwned
 		case controller != cpusetController || reservesCores:
 			plan.Controllers[controller] = filepath.Join(hierarchy, name)
 		}

@@ -32,8 +32,8 @@ func (m marker) variable() string { return "ELASTIC_SANDBOX=" + m.String() }
 // cgroupName is the name of the control groups that the task owns.
 func (m marker) cgroupName() string { return fmt.Sprintf("elastic-%x", uint64(m)) }
 
-// apply marks this process and all that it starts. Under a lower hard limit the
-// variable has to do alone.
+// apply marks this process and all that it starts. If the hard limit is too low,
+// only the variable marks them.
 func (m marker) apply() error {
 	var limit unix.Rlimit
 	if err := unix.Getrlimit(unix.RLIMIT_LOCKS, &limit); err != nil || limit.Max < uint64(m) {

@@ -7,10 +7,10 @@ import (
 )
 
 // The kernel counts its memory kills without naming the victims. So each kill is
-// claimed by one process that died of a SIGKILL that was not ours, or whose shell
-// says so. All of this runs with the reaper's lock held.
+// attributed to one process that died of a SIGKILL that was not ours, or whose
+// shell reports that. All of this runs with the reaper's lock held.
 
-func (p *Process) blameMemory() {
+func (p *Process) attributeOOMKill() {
 	if p.exit.Code == 0 || p.killedByUs || !p.hasUnclaimedOOMKill() {
 		return
 	}

@@ -39,8 +39,8 @@ func (v *view) mountPoint(path string, isDir bool) (int, error) {
 	}
 	create := func() error { return makeEntry(parent, filepath.Base(path), isDir) }
 	if !v.ours[stat.Dev] {
-		isTasks := slices.ContainsFunc(v.taskOwned, func(dir string) bool { return isBelow(dir, path) })
-		if isTasks && v.spec.User.try(create) == nil {
+		belongsToTask := slices.ContainsFunc(v.taskOwned, func(dir string) bool { return isBelow(dir, path) })
+		if belongsToTask && v.spec.User.try(create) == nil {
 			return v.open(path)
 		}
 		if parent, err = v.shadow(parent, stat); err != nil {

@@ -15,18 +15,18 @@ const hiddenFile = "an empty file"
 // privateFiles makes the files that exist for this task alone: its network's
 // files, blanks over hidden ones, and device nodes that its user may open.
 func (v *view) privateFiles() (bindings []binding, err error) {
-	// Only an attached file system can be cloned from, so it borrows a place.
-	place := v.spec.TaskDir
-	if err := unix.Mount("tmpfs", place, "tmpfs", unix.MS_NOSUID, "mode=755"); err != nil {
-		return nil, &os.PathError{Op: "mount", Path: place, Err: err}
+	// Only an attached file system can be cloned from, so it is mounted over the task's directory for a moment.
+	mountDir := v.spec.TaskDir
+	if err := unix.Mount("tmpfs", mountDir, "tmpfs", unix.MS_NOSUID, "mode=755"); err != nil {
+		return nil, &os.PathError{Op: "mount", Path: mountDir, Err: err}
 	}
 	defer func() {
-		if unmountErr := unix.Unmount(place, unix.MNT_DETACH); err == nil {
+		if unmountErr := unix.Unmount(mountDir, unix.MNT_DETACH); err == nil {
 			err = os.NewSyscallError("unmount", unmountErr)
 		}
 	}()
 	add := func(m Mount, create func(path string) error) error {
-		path := filepath.Join(place, strconv.Itoa(len(bindings)))
+		path := filepath.Join(mountDir, strconv.Itoa(len(bindings)))
 		if err := create(path); err != nil {
 			return fmt.Errorf("prepare %s: %w", m.TaskPath, err)
 		}

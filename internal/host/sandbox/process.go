@@ -22,8 +22,8 @@ type Command struct {
 	ExtraFiles []*os.File
 	// TTY makes Stdin, which must be a terminal, the controlling one.
 	TTY bool
-	// Spared keeps the process and its descendants from Sweep while it lives.
-	Spared bool
+	// SkipSweep keeps the process and its descendants from Sweep while it lives.
+	SkipSweep bool
 }
 
 // signalBase plus a signal's number is how shells report a death by that signal.
@@ -50,7 +50,7 @@ type Process struct {
 	exit    Exit
 
 	// Guarded by the reaper's lock.
-	spared         bool
+	skipSweep      bool
 	killedByUs     bool
 	oomKillsBefore uint64
 }
@@ -82,7 +82,7 @@ func (s *Sandbox) Start(c Command) (*Process, error) {
 	s.shareStreams(attr.Files[:3], c.TTY)
 	s.cgroup.place(attr.Sys)
 
-	p := &Process{sandbox: s, done: make(chan struct{}), spared: c.Spared, oomKillsBefore: s.cgroup.oomKills()}
+	p := &Process{sandbox: s, done: make(chan struct{}), skipSweep: c.SkipSweep, oomKillsBefore: s.cgroup.oomKills()}
 	s.reaper.mu.Lock()
 	defer s.reaper.mu.Unlock()
 	if s.closed {
@@ -146,11 +146,11 @@ func (p *Process) signal(target int, sig syscall.Signal) {
 	_ = unix.Kill(target, sig) // an uncollected child of ours can always be signalled
 }
 
-// Enlist ends the process's exemption from Sweep.
-func (p *Process) Enlist() {
+// IncludeInSweep ends the process's exemption from Sweep.
+func (p *Process) IncludeInSweep() {
 	p.sandbox.reaper.mu.Lock()
 	defer p.sandbox.reaper.mu.Unlock()
-	p.spared = false
+	p.skipSweep = false
 	p.oomKillsBefore = p.sandbox.cgroup.oomKills()
 }
 
@@ -161,6 +161,6 @@ func (p *Process) finish(status unix.WaitStatus) {
 		p.exit.Signal = status.Signal()
 		p.exit.Code = signalBase + int(status.Signal())
 	}
-	p.blameMemory()
+	p.attributeOOMKill()
 	close(p.done)
 }

@@ -24,15 +24,15 @@ func Reclaim(spec Spec) error {
 	}
 	mark, group := markerOf(spec.ID), cgroupOf(spec)
 	deadline := time.Now().Add(killTimeout)
-	// A process that forks and exits during one look hides its child from it.
-	for emptyLooks := 0; emptyLooks < 2; emptyLooks++ {
+	// A process that forks and exits during one scan hides its child from it.
+	for emptyScans := 0; emptyScans < 2; emptyScans++ {
 		group.kill()
 		pids, err := proc.All()
 		if err != nil {
 			return err
 		}
 		members := group.pids()
-		isTasks := func(pid int) bool {
+		belongsToTask := func(pid int) bool {
 			return mark.inLimitsOf(pid) ||
 				slices.Contains(members, pid) && slices.Contains(group.pids(), pid) ||
 				runsAs(pid, spec.User) && mark.inEnvironmentOf(pid)
@@ -40,7 +40,7 @@ func Reclaim(spec Spec) error {
 		var left []int
 		// Newest first, as those are the likeliest to be about to fork.
 		for _, pid := range slices.Backward(pids) {
-			if pid != os.Getpid() && killIf(pid, isTasks) {
+			if pid != os.Getpid() && killIf(pid, belongsToTask) {
 				left = append(left, pid)
 			}
 		}
@@ -50,7 +50,7 @@ func Reclaim(spec Spec) error {
 		if time.Now().After(deadline) {
 			return fmt.Errorf("processes %v still run %s after SIGKILL", left, killTimeout)
 		}
-		emptyLooks = -1
+		emptyScans = -1
 		time.Sleep(5 * time.Millisecond) // they are not our children, so there is nothing to wait on
 	}
 	return group.remove()

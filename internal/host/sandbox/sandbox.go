@@ -148,7 +148,7 @@ func (s *Sandbox) joinNetwork() error {
 	return nil
 }
 
-// Close kills every process, the Spared too, and removes the task's cgroups.
+// Close kills every process, even those with SkipSweep, and removes the task's cgroups.
 func (s *Sandbox) Close() error { return s.close() }
 
 func (s *Sandbox) shutDown() error {

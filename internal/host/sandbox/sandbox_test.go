@@ -71,14 +71,14 @@ type shell struct {
 	output *bufio.Reader
 }
 
-func startShell(t testing.TB, s *Sandbox, script string, spared bool) shell {
+func startShell(t testing.TB, s *Sandbox, script string, skipSweep bool) shell {
 	t.Helper()
 	r, w, err := os.Pipe()
 	must(t, err)
 	t.Cleanup(func() { closeQuietly(r) })
 	defer closeQuietly(w)
 	must(t, r.SetReadDeadline(time.Now().Add(2*time.Minute)))
-	p, err := s.Start(Command{Argv: []string{"sh", "-c", script}, Stdout: w, Stderr: w, Spared: spared})
+	p, err := s.Start(Command{Argv: []string{"sh", "-c", script}, Stdout: w, Stderr: w, SkipSweep: skipSweep})
 	must(t, err)
 	return shell{p, bufio.NewReader(r)}
 }
@@ -124,7 +124,7 @@ func TestExitIsReported(t *testing.T) {
 	}
 }
 
-func TestSweepEndsDetachedDescendantsAndLeavesTheSpared(t *testing.T) {
+func TestSweepEndsDetachedDescendantsButHonoursSkipSweep(t *testing.T) {
 	s := open(t, newSpec(t))
 	worker := startShell(t, s, detached+"sleep 600", false)
 	warm := startShell(t, s, "(sleep 600 & echo $!); sleep 600", true)
@@ -132,9 +132,9 @@ func TestSweepEndsDetachedDescendantsAndLeavesTheSpared(t *testing.T) {
 
 	must(t, s.Sweep(t.Context()))
 	if alive(worker.Pid) || alive(stray) || !alive(warm.Pid) || !alive(warmsOrphan) {
-		t.Fatalf("alive: worker %t, its stray %t, spared %t, its orphan %t", alive(worker.Pid), alive(stray), alive(warm.Pid), alive(warmsOrphan))
+		t.Fatalf("alive: worker %t, its stray %t, skipSweep %t, its orphan %t", alive(worker.Pid), alive(stray), alive(warm.Pid), alive(warmsOrphan))
 	}
-	warm.Enlist()
+	warm.IncludeInSweep()
 	must(t, s.Sweep(t.Context()))
 	if alive(warm.Pid) || alive(warmsOrphan) {
 		t.Error("an enlisted process outlived the sweep")
@@ -206,12 +206,12 @@ func TestCheckNamesWhatIsMissing(t *testing.T) {
 	wantError(t, err, "the interpreter")
 }
 
-func TestCloseEndsTheSparedAndRefusesMore(t *testing.T) {
+func TestCloseIgnoresSkipSweepAndRefusesMore(t *testing.T) {
 	s := open(t, newSpec(t))
 	warm := startShell(t, s, "sleep 600", true)
 	must(t, s.Close())
 	if alive(warm.Pid) {
-		t.Error("a spared process outlived Close")
+		t.Error("a skipSweep process outlived Close")
 	}
 	if _, err := s.Start(Command{Argv: []string{"true"}}); !errors.Is(err, ErrClosed) {
 		t.Errorf("Start after Close: %v", err)

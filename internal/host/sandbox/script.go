@@ -17,7 +17,7 @@ const (
 	maxScriptWords = 50
 )
 
-// checkScript finds the two ways in which an editor spoils a script. Linux's errors name neither.
+// checkScript finds the two ways in which an editor damages a script. Linux's errors name neither.
 func checkScript(path string) error {
 	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() {
 		return nil
@@ -40,7 +40,7 @@ func checkScript(path string) error {
 	return nil
 }
 
-// CheckScripts looks for a spoilt script among the arguments of a wrapper. Python itself reads both forms.
+// CheckScripts looks for a damaged script among the arguments of a wrapper. Python itself reads both forms.
 func (s *Sandbox) CheckScripts(argv []string, dir string) error {
 	words := strings.Fields(strings.Join(argv, " "))
 	return s.AsUser(func() error {

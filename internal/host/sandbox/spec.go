@@ -40,8 +40,8 @@ type Cgroups struct {
 	Scope string
 	// Controllers maps each v1 controller to the task's directory in its hierarchy.
 	Controllers map[string]string
-	// Borrowed is the one directory among these that Nomad made and will remove.
-	Borrowed string
+	// NomadOwned is the one directory among these that Nomad made and will remove.
+	NomadOwned string
 }
 
 // Device is a device node that the task may use.

@@ -7,8 +7,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Sweep kills every process of the task but the Spared, and waits until they
-// are gone.
+// Sweep kills every process of the task but those with SkipSweep, and waits
+// until they are gone.
 //
 // However a process detaches, its oldest living ancestor is a child of this
 // one. So killing children until none is left kills them all.
@@ -38,7 +38,7 @@ func (s *Sandbox) killChildren() (killed []int, reaped <-chan struct{}, err erro
 	for _, pid := range children {
 		session, _ := unix.Getsid(pid)
 		leader := r.running[session]
-		if session == ownSession || leader != nil && (leader.sandbox != s || leader.spared && !s.closed) {
+		if session == ownSession || leader != nil && (leader.sandbox != s || leader.skipSweep && !s.closed) {
 			continue
 		}
 		if leader != nil {

@@ -22,7 +22,7 @@ func cloneTree(dir int, name string, flags uint) (tree, error) {
 	return tree(fd), nil
 }
 
-// newTmpfs makes a empty file system.
+// newTmpfs makes an empty file system.
 func newTmpfs(mode, uid, gid uint32) (tree, error) {
 	config, err := unix.Fsopen("tmpfs", unix.FSOPEN_CLOEXEC)
 	if err != nil {

@@ -87,7 +87,7 @@ func (n Network) files() map[string]string {
 
 func (v *view) build() error {
 	// Take hold of all that will be shown before any of it is hidden.
-	homes, err := v.cloneAllocDir()
+	allocDirs, err := v.cloneAllocDir()
 	if err != nil {
 		return err
 	}
@@ -108,9 +108,9 @@ func (v *view) build() error {
 			return fmt.Errorf("hide %s from the task: %w", path, err)
 		}
 	}
-	for _, home := range homes {
-		if err := v.reveal(home); err != nil {
-			return fmt.Errorf("show the task its directory %s: %w", home.TaskPath, err)
+	for _, allocDir := range allocDirs {
+		if err := v.reveal(allocDir); err != nil {
+			return fmt.Errorf("show the task its directory %s: %w", allocDir.TaskPath, err)
 		}
 	}
 	// Outer mounts first, or they would cover the inner ones.
@@ -141,7 +141,7 @@ func (v *view) clone(m Mount) (binding, error) {
 
 // cloneAllocDir prepares the allocation's directory under its real name, and
 // under the one that Nomad uses if that goes through a symlink.
-func (v *view) cloneAllocDir() (homes []binding, err error) {
+func (v *view) cloneAllocDir() (allocDirs []binding, err error) {
 	if v.spec.AllocDir == "" {
 		return nil, nil
 	}
@@ -150,16 +150,16 @@ func (v *view) cloneAllocDir() (homes []binding, err error) {
 		return nil, err
 	}
 	for _, path := range slices.Compact([]string{realDir, filepath.Clean(v.spec.AllocDir)}) {
-		home, err := v.clone(Mount{HostPath: realDir, TaskPath: path, FollowHost: true})
+		allocDir, err := v.clone(Mount{HostPath: realDir, TaskPath: path, FollowHost: true})
 		if err != nil {
 			return nil, err
 		}
-		homes = append(homes, home)
+		allocDirs = append(allocDirs, allocDir)
 	}
-	return homes, nil
+	return allocDirs, nil
 }
 
-// hideDir covers a directory with an empty one. privateFiles sees to files.
+// hideDir covers a directory with an empty one. privateFiles hides files.
 func (v *view) hideDir(path string) error {
 	dir, err := unix.Open(path, unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ENOTDIR) {
@@ -175,12 +175,12 @@ func (v *view) hideDir(path string) error {
 
 // reveal makes a directory reachable that lies below a hidden one, or below one
 // that is closed to the task's user, as Nomad's data_dir should be.
-func (v *view) reveal(home binding) error {
-	_, err := v.open(home.TaskPath)
+func (v *view) reveal(allocDir binding) error {
+	_, err := v.open(allocDir.TaskPath)
 	if err == nil {
 		return nil
 	}
-	for path := home.TaskPath; errors.Is(err, unix.EACCES) && path != "/"; {
+	for path := allocDir.TaskPath; errors.Is(err, unix.EACCES) && path != "/"; {
 		path = filepath.Dir(path)
 		if _, err = v.open(path); err == nil {
 			if err := v.hideDir(path); err != nil {
@@ -188,7 +188,7 @@ func (v *view) reveal(home binding) error {
 			}
 		}
 	}
-	return v.bind(home)
+	return v.bind(allocDir)
 }
 
 func (v *view) bind(b binding) error {

@@ -70,7 +70,7 @@ func (h Handler) start(request Request) (*command, error) {
 	var process *sandbox.Process
 	if err == nil {
 		process, err = h.Sandbox.Start(sandbox.Command{
-			Argv: request.Argv, Env: h.Env, Dir: h.Dir, TTY: request.TTY, Spared: true,
+			Argv: request.Argv, Env: h.Env, Dir: h.Dir, TTY: request.TTY, SkipSweep: true,
 			Stdin: theirs.stdin, Stdout: theirs.stdout, Stderr: theirs.stderr,
 		})
 	}

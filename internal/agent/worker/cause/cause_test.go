@@ -77,10 +77,10 @@ func TestChainIsDatedByItsFirstLine(t *testing.T) {
 		transcript.Observe(1, []byte(line), at)
 		at = at.Add(time.Millisecond)
 	}
-	if got, dying := transcript.Dying(at); !dying || !got.At.Equal(start) || !strings.Contains(got.Detail, "KeyError") {
+	if got, dying := transcript.RecentError(at); !dying || !got.At.Equal(start) || !strings.Contains(got.Detail, "KeyError") {
 		t.Errorf("got %+v, %v", got, dying)
 	}
-	if _, dying := transcript.Dying(at.Add(time.Minute)); dying {
+	if _, dying := transcript.RecentError(at.Add(time.Minute)); dying {
 		t.Error("still dying a minute later")
 	}
 }

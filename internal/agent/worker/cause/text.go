@@ -24,7 +24,7 @@ func Summary(text string) string {
 	return text
 }
 
-// Detail makes plain text of at most rendezvous.MaxDetail bytes, keeping the end.
+// Detail makes plain text of at most run.MaxDetail bytes, keeping the end.
 func Detail(text string) string {
 	text = strings.TrimRightFunc(plain(text), unicode.IsSpace)
 	if len(text) <= run.MaxDetail {

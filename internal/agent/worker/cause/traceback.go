@@ -65,7 +65,7 @@ func (t *traceback) replaces(earlier *traceback) bool {
 		return false
 	}
 	// The children of a worker that raised lose their connection to it, and say so.
-	return !t.background || !t.symptom() || t.began.Sub(earlier.ended) > justNow
+	return !t.background || !t.symptom() || t.began.Sub(earlier.ended) > recent
 }
 
 func (t *traceback) evidence() Evidence {

@@ -13,8 +13,8 @@ const (
 	tailBytes = 16 << 10
 	// A traceback explains an exit that comes this soon after it, whatever was printed in between.
 	explainsFor = 30 * time.Second
-	// justNow is how long after its traceback a worker may still be taken to be dying of it.
-	justNow = 5 * time.Second
+	// recent is how long after its traceback a worker may still be exiting because of it.
+	recent = 5 * time.Second
 	// fewLines may follow a traceback without showing that the worker carried on.
 	fewLines = 3
 )
@@ -82,7 +82,8 @@ func (t *Transcript) Explain(ending Ending, at time.Time) Evidence {
 	defer t.mu.Unlock()
 	if tb := t.last; tb != nil {
 		age, final := at.Sub(tb.ended), tb.linesAfter <= fewLines
-		if ending == Exited && (final || age < explainsFor) || ending == Aborted && age < justNow || final && age < justNow {
+		if ending == Exited && (final || age < explainsFor) ||
+			ending == Aborted && age < recent || final && age < recent {
 			evidence := tb.evidence()
 			// Losing a peer does not get a process killed.
 			evidence.Symptom = evidence.Symptom && ending != Killed
@@ -107,11 +108,11 @@ func (t *Transcript) Explain(ending Ending, at time.Time) Evidence {
 	return evidence
 }
 
-// Dying returns the error of a worker that has just printed a traceback of its own making.
-func (t *Transcript) Dying(now time.Time) (Evidence, bool) { return t.ownError(now.Add(-justNow)) }
+// RecentError returns the error of a worker that has just printed a traceback that is no symptom.
+func (t *Transcript) RecentError(now time.Time) (Evidence, bool) { return t.ownError(now.Add(-recent)) }
 
-// LastWords returns the error of a worker whose output ends in a traceback of its own making.
-func (t *Transcript) LastWords() (Evidence, bool) { return t.ownError(time.Time{}) }
+// FinalError returns the error of a worker whose output ends in a traceback that is no symptom.
+func (t *Transcript) FinalError() (Evidence, bool) { return t.ownError(time.Time{}) }
 
 func (t *Transcript) ownError(since time.Time) (Evidence, bool) {
 	t.mu.Lock()

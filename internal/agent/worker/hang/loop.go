@@ -12,14 +12,14 @@ const (
 )
 
 var (
-	loopWord = regexp.MustCompile(`(?i)(?:\b|_)(?:step|iter|iteration|epoch|batch|loss|episode|round|tick)s?(?:\b|_|\d)`)
-	figure   = regexp.MustCompile(` *[-+]?\d[\d.,]*(?:e[-+]?\d+)?|[|█▏▎▍▌▋▊▉#=>.\- ]{2,}`)
+	loopWord     = regexp.MustCompile(`(?i)(?:\b|_)(?:step|iter|iteration|epoch|batch|loss|episode|round|tick)s?(?:\b|_|\d)`)
+	changingPart = regexp.MustCompile(` *[-+]?\d[\d.,]*(?:e[-+]?\d+)?|[|█▏▎▍▌▋▊▉#=>.\- ]{2,}`)
 )
 
-// A rhythm finds the training loop in a worker's output: a line about steps, epochs or loss that
+// A loopDetector finds the training loop in a worker's output: a line about steps, epochs or loss that
 // comes again and again with other numbers. Banners, warnings and the progress bars of downloads
 // do not qualify, as a long import or compilation may yet follow them.
-type rhythm struct {
+type loopDetector struct {
 	found  bool
 	shapes map[string]*repeats
 }
@@ -29,7 +29,7 @@ type repeats struct {
 	last  string
 }
 
-func (r *rhythm) observe(lines []byte) {
+func (r *loopDetector) observe(lines []byte) {
 	// The end of a batch is enough, and bounds the cost under a flood.
 	lines = lines[max(0, len(lines)-1024):]
 	for line := range bytes.Lines(lines) {
@@ -43,7 +43,7 @@ func (r *rhythm) observe(lines []byte) {
 		if r.shapes == nil || len(r.shapes) > maxShapes {
 			r.shapes = map[string]*repeats{}
 		}
-		shape := string(figure.ReplaceAll(line, nil))
+		shape := string(changingPart.ReplaceAll(line, nil))
 		if r.shapes[shape] == nil {
 			r.shapes[shape] = &repeats{}
 		}

@@ -24,7 +24,7 @@ type Progress struct {
 
 	mu                                sync.Mutex
 	output, heartbeat, fileIO, bulkIO time.Time
-	rhythm                            rhythm
+	loop                              loopDetector
 }
 
 // NewProgress begins at the start of a worker.
@@ -37,7 +37,7 @@ func (p *Progress) Printed(lines []byte, at time.Time) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.output = at
-	p.rhythm.observe(lines)
+	p.loop.observe(lines)
 }
 
 // Touched records a change to the heartbeat file. From then on output is no longer progress.
@@ -85,7 +85,7 @@ func (p *Progress) last() time.Time {
 	return latest(p.started, latest(p.output, p.fileIO))
 }
 
-// Verdict is what a member reports of its workers. The fields are those of rendezvous.Workers.
+// Verdict is what a member reports of its workers. The fields are those of run.Workers.
 type Verdict struct{ Quiet, Starting, Stalled, Saving bool }
 
 // Judge looks at the workers that are still running.
@@ -93,11 +93,11 @@ func Judge(workers []*Progress, now time.Time) Verdict {
 	verdict := Verdict{Quiet: true, Starting: true}
 	for _, p := range workers {
 		p.mu.Lock()
-		idle, beating := now.Sub(p.last()) >= p.limits.Hang, !p.heartbeat.IsZero()
-		underway := beating || p.rhythm.found || now.Sub(p.started) >= p.limits.Start
+		idle, hasHeartbeat := now.Sub(p.last()) >= p.limits.Hang, !p.heartbeat.IsZero()
+		underway := hasHeartbeat || p.loop.found || now.Sub(p.started) >= p.limits.Start
 		verdict.Quiet = verdict.Quiet && idle
 		verdict.Starting = verdict.Starting && idle && !underway
-		verdict.Stalled = verdict.Stalled || idle && beating
+		verdict.Stalled = verdict.Stalled || idle && hasHeartbeat
 		// This outlasts the I/O, so that the peers who waited have time to show progress again.
 		verdict.Saving = verdict.Saving || now.Sub(p.bulkIO) < p.limits.Hang
 		p.mu.Unlock()

@@ -28,7 +28,8 @@ const (
 )
 
 // A stream that trickles is left alone for this long between reads. Waking for every line would
-// take the worker's CPU, and make each of its writes dearer. Stderr dates the tracebacks.
+// take the worker's CPU, and make each of its writes slower. Stderr is read sooner,
+// as the time of a read dates its tracebacks.
 var batchInterval = [...]time.Duration{Stdout: 100 * time.Millisecond, Stderr: 40 * time.Millisecond}
 
 // Pipes carry one process's stdout and stderr.
@@ -109,11 +110,11 @@ type Relay struct {
 }
 
 type streamState struct {
-	splitter  lineSplitter
-	ended     bool
-	lastRead  time.Time
-	restUntil time.Time
-	flushAt   time.Time // zero without an unfinished line
+	splitter    lineSplitter
+	ended       bool
+	lastRead    time.Time
+	pausedUntil time.Time
+	flushAt     time.Time // zero without an unfinished line
 }
 
 // NewRelay takes over the pipes.
@@ -159,8 +160,8 @@ func (r *Relay) plan(now time.Time) (watched [3]unix.PollFd, timeout int) {
 	for stream := range r.streams {
 		state := &r.streams[stream]
 		watched[stream].Fd = -1
-		if now.Before(state.restUntil) {
-			wakeAt(state.restUntil)
+		if now.Before(state.pausedUntil) {
+			wakeAt(state.pausedUntil)
 		} else if !state.ended {
 			watched[stream] = unix.PollFd{Fd: int32(r.pipes.ours[stream]), Events: unix.POLLIN}
 		}
@@ -201,10 +202,11 @@ func (r *Relay) pump(stream Stream) {
 	if total == 0 {
 		return
 	}
-	// Rest no longer than the stream needs, at its present rate, to fill a quarter of the pipe.
+	// Pause no longer than the stream needs, at its present rate, to fill a quarter of the pipe.
 	now := time.Now()
 	if gap := now.Sub(state.lastRead); gap < 2*batchInterval[stream] && total < r.pipes.capacity/2 {
-		state.restUntil = now.Add(min(batchInterval[stream], gap*time.Duration(r.pipes.capacity/4)/time.Duration(total)))
+		state.pausedUntil = now.Add(min(
+			batchInterval[stream], gap*time.Duration(r.pipes.capacity/4)/time.Duration(total)))
 	}
 	state.lastRead = now
 }

@@ -8,13 +8,15 @@ import (
 	"io"
 	"sync"
 	"time"
+
+	"nomad-driver-elastic/internal/base/wake"
 )
 
 const (
 	spoolBytes = 1 << 20
-	// patience is how long one write may take before the destination counts as stuck. Until then
+	// stuckAfter is how long one write may take before the destination counts as stuck. Until then
 	// a full spool makes its worker wait, so a burst into a healthy destination loses nothing.
-	patience = 250 * time.Millisecond
+	stuckAfter = 250 * time.Millisecond
 	// Losses are reported soon after the first, and seldom after that: Nomad keeps ten task events.
 	firstReportAfter = time.Second
 	nextReportAfter  = 10 * time.Minute
@@ -25,7 +27,7 @@ type Spool struct {
 	name   string
 	to     io.Writer
 	report func(string)
-	wake   chan struct{}
+	queued wake.Signal
 	done   chan struct{}
 
 	mu         sync.Mutex
@@ -43,7 +45,7 @@ type Spool struct {
 // NewSpool starts writing to a destination, and tells report of losses under the given name.
 func NewSpool(name string, to io.Writer, report func(string)) *Spool {
 	s := &Spool{name: name, to: to, report: report,
-		wake: make(chan struct{}, 1), done: make(chan struct{}), room: make(chan struct{})}
+		queued: wake.New(), done: make(chan struct{}), room: make(chan struct{})}
 	go s.drain()
 	return s
 }
@@ -58,14 +60,14 @@ func (s *Spool) Put(lines []byte) {
 	if len(s.queue) >= spoolBytes {
 		count := countLines(lines)
 		s.overflow += count
-		s.lose(count, "it does not take them fast enough")
+		s.countLoss(count, "it does not take them fast enough")
 		return
 	}
 	s.enqueue(lines)
 }
 
-// Insist queues a short line even when the spool is full.
-func (s *Spool) Insist(line []byte) {
+// PutAlways queues a short line even when the spool is full.
+func (s *Spool) PutAlways(line []byte) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.enqueue(line)
@@ -73,18 +75,11 @@ func (s *Spool) Insist(line []byte) {
 
 func (s *Spool) enqueue(lines []byte) {
 	s.queue = append(s.queue, lines...)
-	s.nudge()
-}
-
-func (s *Spool) nudge() {
-	select {
-	case s.wake <- struct{}{}:
-	default:
-	}
+	s.queued.Raise()
 }
 
 func (s *Spool) awaitRoom() {
-	wait := patience
+	wait := stuckAfter
 	if !s.writeBegan.IsZero() {
 		wait -= time.Since(s.writeBegan)
 	}
@@ -106,7 +101,7 @@ func (s *Spool) drain() {
 	defer close(s.done)
 	var batch []byte
 	gap := 0 // lines lost that the destination has not been told of
-	for range s.wake {
+	for range s.queued {
 		s.mu.Lock()
 		batch, s.queue = s.queue, batch[:0]
 		overflow, closed := s.overflow, s.closed
@@ -127,7 +122,7 @@ func (s *Spool) drain() {
 		s.mu.Lock()
 		s.writeBegan = time.Time{}
 		if err != nil {
-			s.lose(failed, err.Error())
+			s.countLoss(failed, err.Error())
 		}
 		s.mu.Unlock()
 		if closed {
@@ -146,7 +141,7 @@ func (s *Spool) markGap(lines int) int {
 	return 0
 }
 
-func (s *Spool) lose(lines int, reason string) {
+func (s *Spool) countLoss(lines int, reason string) {
 	s.unreported += lines
 	s.reason = reason
 	if s.reporter == nil {
@@ -172,14 +167,14 @@ func (s *Spool) reportLosses() {
 func (s *Spool) Close(deadline time.Time) (idle bool) {
 	s.mu.Lock()
 	s.closed = true
-	s.nudge()
+	s.queued.Raise()
 	s.mu.Unlock()
 	select {
 	case <-s.done:
 		idle = true
 	case <-time.After(time.Until(deadline)):
 		s.mu.Lock()
-		s.lose(countLines(s.queue), "it did not take them before the task ended")
+		s.countLoss(countLines(s.queue), "it did not take them before the task ended")
 		s.queue = nil
 		s.mu.Unlock()
 	}

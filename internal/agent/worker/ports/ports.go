@@ -94,7 +94,7 @@ func (r *Reserver) take() (*port, error) {
 		}
 		last = err
 	}
-	// With only a few mapped ports, the one that was used longest ago has to do.
+	// With only a few mapped ports, take the one that was used longest ago.
 	for _, number := range slices.Concat(r.pastLeads, r.mapped) {
 		p, err := claim(number, true)
 		if err == nil {
@@ -178,7 +178,8 @@ func (p *port) hold(lingering bool) error {
 		return err
 	}
 	p.holder = fd
-	if err = unix.Bind(fd, address); err != nil && lingering {
+	err = unix.Bind(fd, address)
+	if err != nil && lingering {
 		if err = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_REUSEADDR, 1); err == nil {
 			err = unix.Bind(fd, address)
 		}

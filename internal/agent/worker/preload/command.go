@@ -52,12 +52,12 @@ func pythonOptions(args []string) []string {
 
 // shebang returns the words of a program's #! line.
 func shebang(program, dir, searchPath string) []string {
-	places := filepath.SplitList(searchPath)
+	entries := filepath.SplitList(searchPath)
 	if strings.Contains(program, "/") {
-		places = []string{""}
+		entries = []string{""}
 	}
-	for _, place := range places {
-		path := filepath.Join(place, program)
+	for _, entry := range entries {
+		path := filepath.Join(entry, program)
 		if !filepath.IsAbs(path) {
 			path = filepath.Join(dir, path)
 		}

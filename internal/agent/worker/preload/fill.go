@@ -44,55 +44,58 @@ func (s *Set) probe() error {
 }
 
 // fill warms one slot. Each module that turns out not to be preloadable takes a new interpreter.
-func (s *Set) fill(localRank, turn int) {
+func (s *Set) fill(localRank, takeCount int) {
 	err := s.usable()
 	for again := true; again && err == nil; {
-		again, err = s.attempt(localRank, turn)
+		again, err = s.attempt(localRank, takeCount)
 	}
 	if err == nil {
 		return
 	}
 	s.change(func() {
-		if place := &s.slots[localRank]; place.turn == turn {
-			place.state, place.next = settled, coldBecause(err.Error())
-			s.tell("Preload failed, so workers start cold: " + err.Error())
+		if slot := &s.slots[localRank]; slot.takeCount == takeCount {
+			slot.state, slot.next = settled, coldBecause(err.Error())
+			s.notifyOnce("Preload failed, so workers start cold: " + err.Error())
 		}
 	})
 }
 
-// A tenant is an interpreter with the slot that it was started for.
-type tenant struct {
+// A slotInterpreter is an interpreter with the slot that it was started for.
+type slotInterpreter struct {
 	*interpreter
-	localRank, turn int
+	localRank, takeCount int
 	// importing is when it started, and zero once it has been ready.
 	importing time.Time
 	launched  bool
 }
 
 // attempt follows one interpreter until it has failed, or until the worker that it became has gone.
-func (s *Set) attempt(localRank, turn int) (again bool, err error) {
+func (s *Set) attempt(localRank, takeCount int) (again bool, err error) {
 	in, err := startInterpreter(s.config, s.config.Envs[localRank], s.config.Argv)
 	if err != nil {
 		return false, err
 	}
 	defer func() { _ = in.socket.Close() }()
-	t, place := &tenant{interpreter: in, localRank: localRank, turn: turn, importing: time.Now()}, &s.slots[localRank]
-	var useful, taken bool
+	t := &slotInterpreter{interpreter: in, localRank: localRank, takeCount: takeCount, importing: time.Now()}
+	slot := &s.slots[localRank]
+	var wanted, taken bool
 	s.change(func() {
-		if useful = place.turn == turn && s.ctx.Err() == nil; useful {
-			place.in = in
+		wanted = slot.takeCount == takeCount && s.ctx.Err() == nil
+		if wanted {
+			slot.in = in
 			in.send(s.plan)
 			in.expectReportBy(time.Now().Add(s.config.Timeout))
 		}
 	})
-	for useful {
+	for wanted {
 		var r report
 		r, err = in.receive()
 		s.change(func() {
-			s.hear(t, r)
-			taken, again = in.taken, place.turn == turn && r.Exclude != nil
-			if useful = err == nil && (taken || r.Exclude == nil); !useful && place.in == in {
-				place.state, place.in = warming, nil
+			s.handleReport(t, r)
+			taken, again = in.taken, slot.takeCount == takeCount && r.Exclude != nil
+			wanted = err == nil && (taken || r.Exclude == nil)
+			if !wanted && slot.in == in {
+				slot.state, slot.in = warming, nil
 			}
 		})
 	}
@@ -102,31 +105,32 @@ func (s *Set) attempt(localRank, turn int) (again bool, err error) {
 		}
 		return false, nil
 	}
-	if ending := in.discard(); errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET) {
+	ending := in.discard()
+	if errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET) {
 		err = errors.New("the interpreter " + ending)
 	}
 	return again, err
 }
 
-// hear needs s.mu, as do the functions below.
-func (s *Set) hear(t *tenant, r report) {
-	place := &s.slots[t.localRank]
+// handleReport applies what an interpreter says to its slot. It needs s.mu, as do the functions below.
+func (s *Set) handleReport(t *slotInterpreter, r report) {
+	slot := &s.slots[t.localRank]
 	if (r.Ready != nil || r.Launched != nil) && !t.importing.IsZero() {
 		s.importTime, t.importing = time.Since(t.importing), time.Time{}
 	}
 	switch {
-	case r.Ready != nil && place.in == t.interpreter && r.Ready.Learned == len(s.plan.Learned):
+	case r.Ready != nil && slot.in == t.interpreter && r.Ready.Learned == len(s.plan.Learned):
 		t.expectReportBy(time.Time{})
-		place.state, place.next = settled, s.outcomeOf(*r.Ready)
+		slot.state, slot.next = settled, s.outcomeOf(*r.Ready)
 	case r.Launched != nil:
 		t.launched = true
 		s.refillSoon(t.localRank)
 		if outcome := s.outcomeOf(*r.Launched); outcome.reason != "" {
-			place.started = outcome
+			slot.started = outcome
 		}
 	case r.Cold != "":
-		place.started = coldBecause(r.Cold)
-		s.tell("A worker started cold, because " + r.Cold)
+		slot.started = coldBecause(r.Cold)
+		s.notifyOnce("A worker started cold, because " + r.Cold)
 	case len(r.Exclude) > 0:
 		s.exclude(t, r)
 	case r.Imported != nil:
@@ -135,25 +139,29 @@ func (s *Set) hear(t *tenant, r report) {
 }
 
 // exclude leaves modules out of all later interpreters.
-func (s *Set) exclude(t *tenant, r report) {
+func (s *Set) exclude(t *slotInterpreter, r report) {
 	first, known := slices.Min(slices.Collect(maps.Keys(r.Exclude))), len(s.plan.Excluded)
 	problem := r.Exclude[first].Problem
 	maps.Copy(s.plan.Excluded, r.Exclude)
 	if r.TooLate {
-		s.tell(fmt.Sprintf("Module %s was preloaded, yet it %s. That takes effect only in the next generation", first, problem))
-	} else if s.tellLeft(first, problem); t.taken {
-		s.slots[t.localRank].started = coldBecause(first + " " + problem)
+		s.notifyOnce(fmt.Sprintf("Module %s was preloaded, yet it %s. That takes effect only in the next generation",
+			first, problem))
+	} else {
+		s.notifyNotPreloaded(first, problem)
+		if t.taken {
+			s.slots[t.localRank].started = coldBecause(first + " " + problem)
+		}
 	}
 	if r.Again {
 		s.slots[t.localRank].startOver = fmt.Sprintf("it must start without the preloaded %s, which %s", first, problem)
-		t.send(order{Noted: true})
+		t.send(order{Acknowledged: true})
 	}
 	// A waiting interpreter cannot find out by itself what only a running script shows.
 	if t.launched && len(s.plan.Excluded) > known {
 		for localRank := range s.slots {
-			if place := &s.slots[localRank]; place.in != nil {
-				place.in.process.SignalGroup(syscall.SIGKILL)
-				place.vacate()
+			if slot := &s.slots[localRank]; slot.in != nil {
+				slot.in.process.SignalGroup(syscall.SIGKILL)
+				slot.reset()
 				s.fillIfEmpty(localRank)
 			}
 		}
@@ -168,10 +176,10 @@ func (s *Set) learn(entry learnedImport) {
 	}
 	s.plan.Learned = append(s.plan.Learned, entry)
 	for localRank := range s.slots {
-		if place := &s.slots[localRank]; place.in != nil {
-			place.state = warming
-			place.in.send(order{Learned: []learnedImport{entry}})
-			place.in.expectReportBy(time.Now().Add(s.config.Timeout))
+		if slot := &s.slots[localRank]; slot.in != nil {
+			slot.state = warming
+			slot.in.send(order{Learned: []learnedImport{entry}})
+			slot.in.expectReportBy(time.Now().Add(s.config.Timeout))
 		}
 	}
 }

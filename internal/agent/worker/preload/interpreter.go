@@ -56,7 +56,7 @@ func startInterpreter(c Config, env map[string]string, argv []string) (*interpre
 	} else {
 		env["PYTHONPATH"] = c.HookDir
 	}
-	command := sandbox.Command{Argv: argv, Dir: c.Dir, ExtraFiles: []*os.File{theirs}, Spared: true}
+	command := sandbox.Command{Argv: argv, Dir: c.Dir, ExtraFiles: []*os.File{theirs}, SkipSweep: true}
 	if in.process, in.pipes, err = output.Start(c.Sandbox, command, env); err != nil {
 		_ = in.socket.Close()
 		return nil, err
@@ -96,19 +96,21 @@ func (in *interpreter) receive() (r report, err error) {
 // discard ends an interpreter that no generation took, and says how it ended.
 func (in *interpreter) discard() string {
 	in.process.SignalGroup(syscall.SIGKILL)
-	in.process.Enlist()
+	in.process.IncludeInSweep()
 	in.pipes.Close()
 	select {
 	case <-in.process.Done():
 	case <-time.After(time.Second):
 		return "hung"
 	}
-	if exit := in.process.Exit(); exit.OutOfMemory {
+	exit := in.process.Exit()
+	switch {
+	case exit.OutOfMemory:
 		return "was killed for exceeding the task's memory limit"
-	} else if exit.Signal != 0 {
+	case exit.Signal != 0:
 		return "was killed by " + unix.SignalName(exit.Signal)
 	}
-	return fmt.Sprintf("exited %d", in.process.Exit().Code)
+	return fmt.Sprintf("exited %d", exit.Code)
 }
 
 // changes returns what turns one environment into another.

@@ -10,8 +10,8 @@ import (
 	"nomad-driver-elastic/internal/core/run"
 )
 
-// maxTold bounds the events of one task, of which Nomad keeps only ten anyway.
-const maxTold = 100
+// maxEvents bounds the events of one task, of which Nomad keeps only ten anyway.
+const maxEvents = 100
 
 // An outcome is how warm one worker's start is, and why not more so.
 type outcome struct {
@@ -37,12 +37,12 @@ func (s *Set) Preload() run.Preload {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	var next, started, last outcome
-	for _, place := range s.slots {
-		started, last = colder(started, place.started), colder(last, place.next)
-		if place.state != settled {
-			place.next = stillImporting
+	for _, slot := range s.slots {
+		started, last = colder(started, slot.started), colder(last, slot.next)
+		if slot.state != settled {
+			slot.next = stillImporting
 		}
-		next = colder(next, place.next)
+		next = colder(next, slot.next)
 	}
 	// The last reason stands while the next interpreter warms, as it will most likely hold again.
 	return run.Preload{Next: next.warmth, Started: started.warmth, Reason: cmp.Or(last.reason, started.reason)}
@@ -51,7 +51,7 @@ func (s *Set) Preload() run.Preload {
 // outcomeOf also tells the user what was left out. It needs s.mu, as do the functions below.
 func (s *Set) outcomeOf(p progress) outcome {
 	for _, name := range slices.Sorted(maps.Keys(p.Left)) {
-		s.tellLeft(name, p.Left[name])
+		s.notifyNotPreloaded(name, p.Left[name])
 	}
 	problems := map[string]string{}
 	for name, excluded := range s.plan.Excluded {
@@ -73,15 +73,15 @@ func (s *Set) outcomeOf(p progress) outcome {
 	return result
 }
 
-func (s *Set) tellLeft(module, problem string) {
-	s.tell(fmt.Sprintf("Module %s is not preloaded, so its import starts cold: it %s", module, problem))
+func (s *Set) notifyNotPreloaded(module, problem string) {
+	s.notifyOnce(fmt.Sprintf("Module %s is not preloaded, so its import starts cold: it %s", module, problem))
 }
 
-// tell reports a problem once, however many workers and generations meet it.
-func (s *Set) tell(event string) {
+// notifyOnce reports a problem once, however many workers and generations meet it.
+func (s *Set) notifyOnce(event string) {
 	event = cause.Summary(event)
-	if !s.told[event] && len(s.told) < maxTold && s.ctx.Err() == nil {
-		s.told[event] = true
+	if !s.notified[event] && len(s.notified) < maxEvents && s.ctx.Err() == nil {
+		s.notified[event] = true
 		s.config.Notify(event)
 	}
 }

@@ -15,8 +15,8 @@ type plan struct {
 	Variables []string `json:"variables"`
 	// Devices matches the paths that a waiting interpreter must not have open.
 	Devices string `json:"devices"`
-	// Patience is for how many seconds a script may still be started over.
-	Patience float64 `json:"patience"`
+	// StartOverSeconds is for how long a script may still be started over.
+	StartOverSeconds float64 `json:"patience"`
 }
 
 func emptyPlan(argv []string) plan {
@@ -25,7 +25,7 @@ func emptyPlan(argv []string) plan {
 
 // exclusion is why a module is not to be imported ahead.
 type exclusion struct {
-	// Problem reads on from "it".
+	// Problem completes a sentence that begins with "it".
 	Problem string `json:"problem"`
 	// Kept are the libraries that the module had imported before its problem.
 	Kept []keptImport `json:"kept,omitempty"`
@@ -40,7 +40,7 @@ type keptImport struct {
 // learnedImport is a module that a running script had to load.
 type learnedImport struct {
 	Name string `json:"name"`
-	// ByScript is false where a library imported it of its own accord.
+	// ByScript is false where a library imported it by itself.
 	ByScript bool `json:"by_script"`
 	// Written holds the variables that had been set by then, and whether by the project's own code.
 	Written map[string]bool `json:"written"`
@@ -50,8 +50,8 @@ type learnedImport struct {
 type order struct {
 	Learned []learnedImport `json:"learned,omitempty"`
 	Launch  *launch         `json:"launch,omitempty"`
-	// Noted answers a report with Again.
-	Noted bool `json:"noted,omitempty"`
+	// Acknowledged answers a report with Again.
+	Acknowledged bool `json:"noted,omitempty"`
 }
 
 // launch turns an interpreter into a worker. Env holds changes, and nil unsets a variable.

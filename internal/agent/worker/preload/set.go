@@ -60,7 +60,7 @@ type Set struct {
 	slotChanged *sync.Cond
 	plan        plan
 	slots       []slot
-	told        map[string]bool
+	notified    map[string]bool
 	// importTime is how long the latest interpreter took to get ready.
 	importTime time.Duration
 }
@@ -77,24 +77,24 @@ const (
 type slot struct {
 	state slotState
 	in    *interpreter
-	// turn counts the takes, so that a late result can be told from a current one.
-	turn int
+	// takeCount rises at each reset, so that a late result can be told from a current one.
+	takeCount int
 	// next is how a start would go once the slot has settled, and started how the last one went.
 	next, started outcome
 	// startOver is why the last worker has exited in order to be started again.
 	startOver string
 }
 
-// vacate leaves what the slot's interpreter may still report without effect on it.
-func (place *slot) vacate() { place.state, place.in, place.turn = empty, nil, place.turn+1 }
+// reset empties the slot. Later reports of its interpreter have no effect on it.
+func (slot *slot) reset() { slot.state, slot.in, slot.takeCount = empty, nil, slot.takeCount+1 }
 
 // NewSet begins to warm an interpreter for each worker.
 func NewSet(c Config) *Set {
-	s := &Set{config: c, slots: make([]slot, len(c.Envs)), told: map[string]bool{}}
+	s := &Set{config: c, slots: make([]slot, len(c.Envs)), notified: map[string]bool{}}
 	s.ctx, s.cancel = context.WithCancel(context.Background())
 	s.plan = emptyPlan(c.Argv)
 	s.plan.Modules = slices.DeleteFunc(append(s.plan.Modules, c.Modules...), func(name string) bool { return name == auto })
-	s.plan.Auto, s.plan.Patience = slices.Contains(c.Modules, auto), c.Timeout.Seconds()
+	s.plan.Auto, s.plan.StartOverSeconds = slices.Contains(c.Modules, auto), c.Timeout.Seconds()
 	s.plan.Variables, s.plan.Devices = append(s.plan.Variables, c.Variables...), cmp.Or(c.Devices, acceleratorFiles)
 	s.usable = sync.OnceValue(s.probe)
 	s.slotChanged = sync.NewCond(&s.mu)
@@ -113,7 +113,7 @@ func (s *Set) Warming() bool {
 	return slices.ContainsFunc(s.slots, func(slot slot) bool { return slot.state != settled })
 }
 
-// Take turns a worker's interpreter into that worker, even if it is still importing, and sees to
+// Take turns a worker's interpreter into that worker, even if it is still importing, and schedules
 // the next one. It returns nil if warming has failed, or if the context ends before there is a process.
 func (s *Set) Take(ctx context.Context, localRank int, argv []string, env map[string]string) (*sandbox.Process, *output.Pipes) {
 	changed := changes(s.config.Envs[localRank], env)
@@ -123,24 +123,24 @@ func (s *Set) Take(ctx context.Context, localRank int, argv []string, env map[st
 	s.plan.Variables = slices.Compact(slices.Sorted(slices.Values(slices.AppendSeq(s.plan.Variables, maps.Keys(changed)))))
 	// Starting an interpreter only now is as fast as a cold start, and tells when its imports are over.
 	s.fillIfEmpty(localRank)
-	place := &s.slots[localRank]
-	for place.state == warming && place.in == nil {
+	slot := &s.slots[localRank]
+	for slot.state == warming && slot.in == nil {
 		if ctx.Err() != nil {
 			return nil, nil
 		}
 		s.slotChanged.Wait()
 	}
-	in := place.in
-	place.started, place.startOver = place.next, ""
-	if place.state == warming {
-		place.started = stillImporting
+	in := slot.in
+	slot.started, slot.startOver = slot.next, ""
+	if slot.state == warming {
+		slot.started = stillImporting
 	}
-	place.vacate()
+	slot.reset()
 	if in == nil {
 		s.refillSoon(localRank)
 		return nil, nil
 	}
-	in.process.Enlist()
+	in.process.IncludeInSweep()
 	in.taken = true
 	in.expectReportBy(time.Time{})
 	in.send(order{Launch: &launch{Argv: argv, Env: changed}})
@@ -170,7 +170,7 @@ func (s *Set) Close() {
 func (s *Set) fillIfEmpty(localRank int) {
 	if slot := &s.slots[localRank]; slot.state == empty && s.ctx.Err() == nil {
 		slot.state = warming
-		go s.fill(localRank, slot.turn)
+		go s.fill(localRank, slot.takeCount)
 	}
 }
 
