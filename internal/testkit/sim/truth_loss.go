@@ -70,11 +70,11 @@ func (w *World) canPutBack(a *agent) bool {
 }
 
 // lossMadeGood reports whether every member has had the time to put back what it remembers, and to
-// learn what the others have.
+// learn what the others have. A leaver puts nothing back, so it must be gone.
 func (w *World) lossMadeGood() bool {
 	since := w.now - w.catchUp()
 	return w.truth.lastLoss < since && !slices.ContainsFunc(w.agents, func(a *agent) bool {
-		return !a.gone && (a.offlineSince(since) || w.Record() == nil)
+		return !a.gone && (a.outgoing || a.offlineSince(since) || w.Record() == nil)
 	})
 }
 

@@ -84,7 +84,9 @@ func (w *World) noteReachability() {
 			a.lastOffline = end
 		}
 		a.offline = w.consulDown || a.has(Slow)
-		a.unreachable = a.frozen || a.has(NoConsul) || (beaconTrouble && (a.offline || w.store.Session(a.self.ID) == 0))
+		// A member that has just come back cannot catch up while Consul is down.
+		behind := w.consulDown && a.lastUnreachable > 0 && a.lastUnreachable >= w.now-w.catchUp()
+		a.unreachable = a.frozen || a.has(NoConsul) || behind || (beaconTrouble && (a.offline || w.store.Session(a.self.ID) == 0))
 		if beaconTrouble && end > w.now {
 			a.lastUnreachable = max(a.lastUnreachable, end)
 		}
