@@ -58,8 +58,10 @@ func (j *job) add() error {
 	ctx, kill := context.WithCancel(j.ctx)
 	n := &node{workers: workers, kill: kill, Member: member.New(member.Config{
 		Self: run.Profile{
-			ID: alloc[:8] + "-" + strings.ToLower(rand.Text()[:8]), Alloc: alloc, AllocIndex: index, Group: "workers", Task: "train",
-			Node: fmt.Sprintf("gpu-node-%04d", index), Role: "trainer", Address: "127.0.0.1", Workers: workersPerMember, Job: ref,
+			ID: alloc[:8] + "-" + strings.ToLower(rand.Text()[:8]), Alloc: alloc, AllocIndex: index, Group: "workers",
+			Task: "train",
+			Node: fmt.Sprintf("gpu-node-%04d", index), Role: "trainer", Address: "127.0.0.1", Workers: workersPerMember,
+			Job: ref, Features: run.SupportedFeatures(),
 			Policy: run.Policy{
 				NP: run.NP{Min: j.size, Max: j.size}, Step: 1, MaxRestarts: *rounds, JoinTimeout: patience,
 				Settle: 2 * time.Second, Lease: *lease, StopGrace: 30 * time.Second, FailureGrace: time.Second,
@@ -85,7 +87,8 @@ func (j *job) add() error {
 func (j *job) noteStart(generation uint64) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	if j.starts[generation]++; j.starts[generation] == j.size {
+	j.starts[generation]++
+	if j.starts[generation] == j.size {
 		select {
 		case j.formed <- time.Now():
 		default:

@@ -62,7 +62,8 @@ func measure(ctx context.Context, cluster *devcluster.Cluster, size int) (measur
 	if err := r.awaitTags(); err != nil {
 		return measured, err
 	}
-	if measured.steady, err = r.watchSteady(); err != nil {
+	measured.steady, err = r.watchSteady()
+	if err != nil {
 		return measured, err
 	}
 	for range *rounds {
@@ -74,7 +75,8 @@ func measure(ctx context.Context, cluster *devcluster.Cluster, size int) (measur
 		if err := errors.Join(err, r.add()); err != nil {
 			return measured, err
 		}
-		measured.failure, measured.replacement = append(measured.failure, failure), append(measured.replacement, replacement)
+		measured.failure = append(measured.failure, failure)
+		measured.replacement = append(measured.replacement, replacement)
 	}
 	if want := 1 + 2**rounds; r.generations() != want {
 		return measured, fmt.Errorf("%d generations formed where %d should have", r.generations(), want)
@@ -106,9 +108,9 @@ func (r rig) gather() error {
 	return nil
 }
 
-// event measures the time from a strike to the last member's start of the next generation, and the
+// event measures the time from a fault to the last member's start of the next generation, and the
 // rest up to the quiet after it.
-func (r rig) event(strike func(*node)) (cost, error) {
+func (r rig) event(inject func(*node)) (cost, error) {
 	before, err := r.awaitQuiet()
 	if err != nil {
 		return cost{}, err
@@ -118,14 +120,15 @@ func (r rig) event(strike func(*node)) (cost, error) {
 		return cost{}, errors.New("the generation did not last")
 	}
 	began := time.Now()
-	strike(victim)
+	inject(victim)
 	formed, err := r.awaitGeneration()
 	if err != nil {
 		return cost{}, err
 	}
 	if !victim.workers.State().Running {
 		// As the driver does for an agent that was killed.
-		if err := store.Open(r.cluster.Consul, store.DefaultPrefix, jobID).Withdraw(r.ctx, victim.Self.ID, false); err != nil {
+		keys := store.Open(r.cluster.Consul, store.DefaultPrefix, jobID)
+		if err := keys.Withdraw(r.ctx, victim.Self.ID, false); err != nil {
 			return cost{}, err
 		}
 	}
@@ -135,7 +138,8 @@ func (r rig) event(strike func(*node)) (cost, error) {
 	after, err := r.awaitQuiet()
 	spent := after.minus(before)
 	spent.seconds = formed.Sub(began).Seconds()
-	fmt.Fprintf(os.Stderr, "  generation %d after %.2f s and %.0f requests\n", r.generations(), spent.seconds, spent.requests)
+	fmt.Fprintf(os.Stderr, "  generation %d after %.2f s and %.0f requests\n",
+		r.generations(), spent.seconds, spent.requests)
 	return spent, err
 }
 
@@ -165,10 +169,12 @@ func (r rig) awaitQuiet() (cost, error) {
 	last, err := r.read()
 	for deadline := time.Now().Add(patience); err == nil && wake.Sleep(r.ctx, quietTime); {
 		var now cost
-		if now, err = r.read(); now.requests == last.requests {
+		now, err = r.read()
+		if now.requests == last.requests {
 			return now, err
 		}
-		if last = now; time.Now().After(deadline) {
+		last = now
+		if time.Now().After(deadline) {
 			return now, errors.New("the members never fall quiet")
 		}
 	}
@@ -186,7 +192,8 @@ func (r rig) read() (cost, error) {
 	membersCPU, membersErr := cpuTime(os.Getpid())
 	return cost{
 		seconds: float64(time.Now().UnixMilli()) / 1000, writes: writes, consulCPU: consulCPU, membersCPU: membersCPU,
-		requests: float64(r.meter.requests.Load()), idle: float64(r.meter.idle.Load()), received: float64(r.meter.received.Load()),
+		requests: float64(r.meter.requests.Load()), idle: float64(r.meter.idle.Load()),
+		received: float64(r.meter.received.Load()),
 	}, errors.Join(writesErr, consulErr, membersErr)
 }
 

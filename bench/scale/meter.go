@@ -12,14 +12,15 @@ import (
 
 // meter counts what all members ask of Consul.
 type meter struct {
-	// idle counts what a member sends whether or not anything happens: beats, and watches that ran out.
+	// idle counts what a member sends whether or not anything happens: heartbeats, and watches that ran out.
 	requests, idle, received atomic.Int64
 }
 
 // client returns a client of its own for one member, set up as the agent's is.
 func (m *meter) client(address string) (*consul.Client, *http.Transport, error) {
 	transport := &http.Transport{MaxIdleConnsPerHost: 6, DisableCompression: true}
-	client, err := consul.NewClient(&consul.Config{Address: address, HttpClient: &http.Client{Transport: &tap{meter: m, next: transport}}})
+	metered := &http.Client{Transport: &tap{meter: m, next: transport}}
+	client, err := consul.NewClient(&consul.Config{Address: address, HttpClient: metered})
 	return client, transport, err
 }
 

@@ -35,7 +35,9 @@ func eventRows(event string, costs func(result) []cost) []row {
 		{event + ": time, ms", "%.0f", of(func(c cost) float64 { return 1000 * c.seconds }), true},
 		{event + ": requests", "%.0f", of(func(c cost) float64 { return c.requests }), true},
 		{event + ": writes to Consul's log", "%.0f", of(func(c cost) float64 { return c.writes }), false},
-		{event + ": KiB read per member", "%.1f", func(r result) float64 { return received(r) / 1024 / float64(r.size) }, false},
+		{event + ": KiB read per member", "%.1f", func(r result) float64 {
+			return received(r) / 1024 / float64(r.size)
+		}, false},
 		{event + ": Consul's CPU, s", "%.2f", of(func(c cost) float64 { return c.consulCPU }), false},
 		{event + ": all members' CPU, s", "%.2f", of(func(c cost) float64 { return c.membersCPU }), false},
 	}
@@ -47,11 +49,15 @@ func report(out io.Writer, results []result) error {
 		eventRows("worker fails", func(r result) []cost { return r.failure }),
 		eventRows("member replaced", func(r result) []cost { return r.replacement }),
 		[]row{
-			{"bytes in Consul per member", "%.0f", func(r result) float64 { return float64(r.storedBytes) / float64(r.size+1) }, false},
+			{"bytes in Consul per member", "%.0f", func(r result) float64 {
+				return float64(r.storedBytes) / float64(r.size+1)
+			}, false},
 			{"steady: requests per member and second", "%.2f", func(r result) float64 {
 				return (r.steady.requests + r.steady.idle) / r.steady.seconds / float64(r.size+1)
 			}, false},
-			{fmt.Sprintf("steady: writes to Consul's log in %s", *steady), "%.0f", func(r result) float64 { return r.steady.writes }, false},
+			{fmt.Sprintf("steady: writes to Consul's log in %s", *steady), "%.0f", func(r result) float64 {
+				return r.steady.writes
+			}, false},
 		})
 	var text strings.Builder
 	fmt.Fprintf(&text, "Medians of %d rounds, lease %s, %d cores.\n\n| members |", *rounds, *lease, runtime.NumCPU())

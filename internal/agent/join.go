@@ -35,7 +35,8 @@ func (a *agent) newMember() (participant, error) {
 			away := false
 			nomadjob.Watch(ctx, nomad, spec.Job.Namespace, spec.Job.Job, func(job *run.Job, err error) {
 				if err != nil && !away {
-					a.events.add("The run keeps the count that it last saw, as Nomad's API does not give the job: " + err.Error())
+					a.events.add("The run keeps the count that it last saw, as Nomad's API does not give the job: " +
+						err.Error())
 				}
 				away = err != nil
 				report(job)

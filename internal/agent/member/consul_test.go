@@ -102,7 +102,8 @@ func TestAFailedEvictionIsRepeated(t *testing.T) {
 		r.pass(lease)
 		r.consul.edit(func() { r.consul.writeErr = nil })
 		r.pass(lease / 6)
-		if tries, members := len(r.consul.times("a", "evict")), len(r.consul.snapshot().Members); tries < 3 || members != 2 {
+		tries, members := len(r.consul.times("a", "evict")), len(r.consul.snapshot().Members)
+		if tries < 3 || members != 2 {
 			r.Errorf("%d members have a key after %d tries", members, tries)
 		}
 	})

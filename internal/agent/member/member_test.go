@@ -15,7 +15,8 @@ func TestMembersJoinAndOnlyTheCoordinatorWatchesEverything(t *testing.T) {
 		a, b := r.train()
 		for nodeRank, m := range []*testMember{a, b} {
 			status, record := m.Status()
-			if status.Activity != run.Training || status.NodeRank != nodeRank || record.Generation.Seats[nodeRank].Beacon == "" {
+			if status.Activity != run.Training || status.NodeRank != nodeRank ||
+				record.Generation.Seats[nodeRank].Beacon == "" {
 				r.Errorf("%s is %+v in %+v", m.Self.ID, status, record.Generation)
 			}
 			r.wantOnce(&m.events, "Generation 1")
@@ -27,9 +28,11 @@ func TestMembersJoinAndOnlyTheCoordinatorWatchesEverything(t *testing.T) {
 		r.consul.edit(func() { r.consul.keys.SetNP("np-unused", "1") })
 		r.pass(0)
 		if reads := len(r.consul.times("a", "read all")); reads != 1 || a.jobWatches.Load() != 1 {
-			r.Errorf("the coordinator read %d times after a change, and has %d watches of Nomad", reads, a.jobWatches.Load())
+			r.Errorf("the coordinator read %d times after a change, and has %d watches of Nomad",
+				reads, a.jobWatches.Load())
 		}
-		if reads := len(r.consul.times("b", "read all")) + len(r.consul.times("b", "read run")); reads+int(b.jobWatches.Load()) > 0 {
+		reads := len(r.consul.times("b", "read all")) + len(r.consul.times("b", "read run"))
+		if reads > 0 || b.jobWatches.Load() > 0 {
 			r.Errorf("the other member read %d times, and has %d watches of Nomad", reads, b.jobWatches.Load())
 		}
 	})
@@ -76,7 +79,8 @@ func TestASurvivorReplacesAKilledCoordinator(t *testing.T) {
 		r.wantStarts(b, 1, 2)
 		keys := r.consul.snapshot()
 		if keys.Run.Restarts != 0 || len(keys.Members) != 1 || len(r.consul.times("b", "evict")) != 1 {
-			r.Errorf("%d restarts and %d members, after the requests %v", keys.Run.Restarts, len(keys.Members), r.consul.requests)
+			r.Errorf("%d restarts and %d members, after the requests %v",
+				keys.Run.Restarts, len(keys.Members), r.consul.requests)
 		}
 		r.wantOnce(&b.log, "Writing the run", "coordinator a refuses connections")
 		r.wantOnce(&b.log, "Evicting a member", "member=a")
@@ -90,7 +94,8 @@ func TestADeposedCoordinatorStopsWatchingEverything(t *testing.T) {
 			stored := r.consul.keys.Read(false)
 			taken := *stored.Run
 			taken.Coordinator = b.Self.Contact()
-			r.consul.keys.Commit("b", r.consul.keys.Session("b"), run.Write{Run: &taken, Index: stored.Index, Seize: true})
+			write := run.Write{Run: &taken, Index: stored.Index, Seize: true}
+			r.consul.keys.Commit("b", r.consul.keys.Session("b"), write)
 		})
 		r.pass(time.Minute)
 		if a.jobWatches.Load() != 0 || b.jobWatches.Load() != 1 || len(r.consul.times("a", "read run")) == 0 {

@@ -60,14 +60,16 @@ func (r *rig) newMember(id string) *testMember {
 	m := &testMember{workers: &fakeWorkers{changed: wake.New()}, exit: make(chan run.Exit, 1)}
 	m.Member = New(Config{
 		Self: run.Profile{
-			ID: id, Alloc: id, Node: id, Group: "group", Task: "train", Role: "trainer", Workers: 1, Job: ref, Policy: policy,
+			ID: id, Alloc: id, Node: id, Group: "group", Task: "train", Role: "trainer",
+			Workers: 1, Job: ref, Policy: policy,
 		},
 		Slots: slots, Store: fakeStore{r.consul, id}, Workers: m.workers, OpenPeers: r.network.open,
 		Notify: m.events.add, Log: slog.New(slog.NewTextHandler(&m.log, nil)),
 		WatchJob: func(ctx context.Context, report func(*run.Job)) {
 			m.jobWatches.Add(1)
 			defer m.jobWatches.Add(-1)
-			report(&run.Job{Ref: ref, Slots: slots, Allocs: []run.Alloc{{ID: "a", Group: "group"}, {ID: "b", Group: "group"}}})
+			allocs := []run.Alloc{{ID: "a", Group: "group"}, {ID: "b", Group: "group"}}
+			report(&run.Job{Ref: ref, Slots: slots, Allocs: allocs})
 			<-ctx.Done()
 		},
 	})

@@ -22,7 +22,8 @@ func watch(t *testing.T, member, address string) *Monitor {
 
 func await(t *testing.T, monitor *Monitor, member string, want rendezvous.Link) {
 	t.Helper()
-	for deadline := time.Now().Add(30 * time.Second); monitor.Links()[member] != want; time.Sleep(5 * time.Millisecond) {
+	deadline := time.Now().Add(30 * time.Second)
+	for ; monitor.Links()[member] != want; time.Sleep(5 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			t.Fatalf("the link is %+v; want %+v", monitor.Links()[member], want)
 		}

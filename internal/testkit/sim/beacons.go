@@ -105,7 +105,9 @@ func (a *agent) updateLinks() {
 func (a *agent) noticeLink(l *link) {
 	id := l.to.self.ID
 	old := a.linkStates[id]
-	state := rendezvous.Link{Silent: l.signal == silent, Closed: l.signal == refusing, CutOff: l.signal == beatingCutOff}
+	state := rendezvous.Link{
+		Silent: l.signal == silent, Closed: l.signal == refusing, CutOff: l.signal == beatingCutOff,
+	}
 	state.Heard = old.Heard || l.signal == beating || state.CutOff
 	a.linkStates = maps.Clone(a.linkStates)
 	a.linkStates[id] = state

@@ -38,9 +38,8 @@ func (w *World) noteEnd(g *generation, record *run.Run) {
 // atRest reports whether nothing but the workers has been the matter of late.
 func (w *World) atRest() bool {
 	since := w.now - max(w.catchUp(), recallTime+500*ms)
-	return w.Firewall == NoFirewall && w.truth.lastDisturbance < since && !slices.ContainsFunc(w.live(), func(a *agent) bool {
-		return a.conditions != 0 || a.outgoing || a.offlineSince(since)
-	})
+	troubled := func(a *agent) bool { return a.conditions != 0 || a.outgoing || a.offlineSince(since) }
+	return w.Firewall == NoFirewall && w.truth.lastDisturbance < since && !slices.ContainsFunc(w.live(), troubled)
 }
 
 // checkBackoff judges the time from the end of a run's last generation to the one that forms now.
@@ -73,8 +72,11 @@ func (w *World) checkBackoff(r *runTruth, last *generation, next *run.Generation
 	if waited < shortest {
 		w.fail("back-off: the restart after %d quick failures in a row waited only %s", count.least, waited)
 	}
-	sameMembers := slices.EqualFunc(last.assignment.Seats, next.Seats, func(a, b run.Seat) bool { return a.Member == b.Member })
-	if !failed || !sameMembers || !last.quiet || last.disturbances != w.truth.disturbances || w.truth.lastResize > last.formed {
+	sameMembers := slices.EqualFunc(last.assignment.Seats, next.Seats, func(a, b run.Seat) bool {
+		return a.Member == b.Member
+	})
+	if !failed || !sameMembers || !last.quiet || last.disturbances != w.truth.disturbances ||
+		w.truth.lastResize > last.formed {
 		return
 	}
 	settle := w.nomad.job.Groups[0].Policy.Settle

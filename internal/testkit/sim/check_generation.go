@@ -64,7 +64,9 @@ func (w *World) checkOrder(last *generation, next *run.Generation) {
 		return
 	}
 	old := last.assignment
-	sameShape := slices.EqualFunc(old.Seats, next.Seats, func(a, b run.Seat) bool { return a.Role == b.Role && a.Workers == b.Workers })
+	sameShape := slices.EqualFunc(old.Seats, next.Seats, func(a, b run.Seat) bool {
+		return a.Role == b.Role && a.Workers == b.Workers
+	})
 	previous := -1
 	for was, seat := range old.Seats {
 		now := next.NodeRank(seat.Member)

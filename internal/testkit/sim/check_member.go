@@ -21,8 +21,10 @@ func (w *World) checkStart(a *agent, assignment *run.Generation) *generation {
 		w.failUnlessHistoryLost("guarantee 1: %s starts generation %d twice", a.self.ID, assignment.Number)
 	}
 	for _, other := range w.agents {
-		if p := other.pool; p.running() && p.generation.formed < generations[i].formed && !other.unreachableSince(generations[i].formed-w.catchUp()) {
-			w.failUnlessHistoryLost("guarantee 3: %s starts generation %d while %s still runs %d", a.self.ID, assignment.Number, other.self.ID, p.generation.assignment.Number)
+		p, formed := other.pool, generations[i].formed
+		if p.running() && p.generation.formed < formed && !other.unreachableSince(formed-w.catchUp()) {
+			w.failUnlessHistoryLost("guarantee 3: %s starts generation %d while %s still runs %d",
+				a.self.ID, assignment.Number, other.self.ID, p.generation.assignment.Number)
 		}
 	}
 	return generations[i]
@@ -37,13 +39,15 @@ func (w *World) checkStaleWorkers() {
 			continue
 		}
 		if since := w.now - w.catchUp(); (latest == nil || latest.formed < since) && !a.offlineSince(since) {
-			w.failUnlessHistoryLost("guarantee 3: %s goes on running generation %d", a.self.ID, p.generation.assignment.Number)
+			w.failUnlessHistoryLost("guarantee 3: %s goes on running generation %d",
+				a.self.ID, p.generation.assignment.Number)
 		}
 	}
 }
 
 func (w *World) checkStop(p *pool) {
-	if !p.generation.over && p.generation == w.truth.latest && p.generation.run == w.truth.record.ID && !p.agent.outgoing {
+	if !p.generation.over && p.generation == w.truth.latest && p.generation.run == w.truth.record.ID &&
+		!p.agent.outgoing {
 		w.failUnlessHistoryLost("guarantee 9: %s stops its workers although their generation goes on", p.agent.self.ID)
 	}
 }
@@ -65,6 +69,7 @@ func (w *World) checkExit(a *agent, exit run.Exit) {
 		w.fail("guarantee 10: %s exits with its workers running", a.self.ID)
 	}
 	known := a.loop.Run()
+	ejects := func(b run.Ban) bool { return b.Eject && b.Covers(&a.self) }
 	switch {
 	case a.askedToLeave:
 		return
@@ -73,7 +78,7 @@ func (w *World) checkExit(a *agent, exit run.Exit) {
 			w.fail("%s gave up on Consul early, or with exit code 0", a.self.ID)
 		}
 		return
-	case exit.Code != 0 && slices.ContainsFunc(known.Bans, func(b run.Ban) bool { return b.Eject && b.Covers(&a.self) }):
+	case exit.Code != 0 && slices.ContainsFunc(known.Bans, ejects):
 		return
 	}
 	r := w.truth.runs[known.ID]
@@ -81,8 +86,10 @@ func (w *World) checkExit(a *agent, exit run.Exit) {
 		r = w.truth.runs[a.pool.generation.run]
 	}
 	switch record := r.record; {
-	case !record.Phase.Over(), (exit.Code == 0) != (record.Phase == run.Succeeded), !strings.Contains(exit.Message, record.Result):
-		w.failUnlessHistoryLost("guarantee 7: %s exits %d with %q, but its run is %s: %s", a.self.ID, exit.Code, exit.Message, record.Phase, record.Result)
+	case !record.Phase.Over(), (exit.Code == 0) != (record.Phase == run.Succeeded),
+		!strings.Contains(exit.Message, record.Result):
+		w.failUnlessHistoryLost("guarantee 7: %s exits %d with %q, but its run is %s: %s",
+			a.self.ID, exit.Code, exit.Message, record.Phase, record.Result)
 	case r.submission > 0 && a.submission > r.submission:
 		w.failUnlessHistoryLost("guarantee 8: %s takes the ending of an earlier submission for its own", a.self.ID)
 	}

@@ -19,7 +19,8 @@ func (w *World) checkRecord(record *run.Run) {
 	}
 	t := &w.truth
 	const maxWrites, window = 40, 2 * time.Second
-	if t.writes = append(t.writes, w.now); len(t.writes) > maxWrites && w.now-t.writes[len(t.writes)-maxWrites] < window {
+	t.writes = append(t.writes, w.now)
+	if len(t.writes) > maxWrites && w.now-t.writes[len(t.writes)-maxWrites] < window {
 		w.fail("the run record was written %d times in %s", maxWrites, window)
 	}
 	r := t.runs[record.ID]
@@ -28,22 +29,26 @@ func (w *World) checkRecord(record *run.Run) {
 		t.runs[record.ID] = r
 	}
 	before := r.record
+	known := r.generation(record.Generation.Number)
+	forms := record.Generation.Number > 0 && (known == nil || known.differsFrom(&record.Generation))
 	if t.recordLost && !t.historyLost {
 		// Whatever members put back or begin meanwhile, nothing may be decided from it.
 		t.recordLost = !t.remembers(record)
 		if t.recordLost {
-			if known := r.generation(record.Generation.Number); record.Generation.Number > 0 && (known == nil || known.differsFrom(&record.Generation)) {
+			if forms {
 				w.fail("guarantee 1: generation %d formed from a record that was out of date", record.Generation.Number)
 			}
 			return
 		}
 	}
-	if g := r.generation(record.Generation.Number); record.Generation.Number > 0 && (g == nil || g.differsFrom(&record.Generation)) {
-		if g != nil {
+	if forms {
+		if known != nil {
 			w.failUnlessHistoryLost("guarantee 1: generation %d names two assignments", record.Generation.Number)
 		}
 		w.checkGeneration(r, record)
-		r.add(&generation{run: record.ID, assignment: &record.Generation, formed: w.now, formedBy: record.Coordinator.Member})
+		r.add(&generation{
+			run: record.ID, assignment: &record.Generation, formed: w.now, formedBy: record.Coordinator.Member,
+		})
 		t.formed++
 		w.nomad.failures = 0
 	}
@@ -74,7 +79,8 @@ func (w *World) checkTransition(r *runTruth, before, record *run.Run) {
 	case before.Phase.Over() && (record.Phase != before.Phase || record.Result != before.Result):
 		w.fail("guarantee 7: a run that had %s is now %s", before.Phase, record.Phase)
 	case progress(record) < progress(before):
-		w.fail("guarantee 1: the run went back from generation %d, %s, to %d, %s", before.Generation.Number, before.Phase, record.Generation.Number, record.Phase)
+		w.fail("guarantee 1: the run went back from generation %d, %s, to %d, %s",
+			before.Generation.Number, before.Phase, record.Generation.Number, record.Phase)
 	}
 	g := r.generation(before.Generation.Number)
 	if g != nil {
@@ -113,8 +119,10 @@ func (w *World) checkBudget(r *runTruth, g *generation, before, record *run.Run)
 	case record.Restarts > record.MaxRestarts && charged > 0:
 		w.fail("guarantee 6: restart %d of %d", record.Restarts, record.MaxRestarts)
 	}
-	if !judgedNow || len(g.culprits) != 1 || g.stalled || !w.undisturbed(g) || record.Phase == run.Succeeded || g.planned {
-		g.planned = g.planned || (record.Incident != nil && record.Incident.Cause.Planned() && record.Generation.Number == g.assignment.Number)
+	if !judgedNow || len(g.culprits) != 1 || g.stalled || !w.undisturbed(g) || record.Phase == run.Succeeded ||
+		g.planned {
+		g.planned = g.planned || (record.Incident != nil && record.Incident.Cause.Planned() &&
+			record.Generation.Number == g.assignment.Number)
 		return
 	}
 	culprit := g.culprits[0]
@@ -158,8 +166,10 @@ func (w *World) expectLoss(victim *agent) {
 	const requests = 8 * longestLatency
 	lease := victim.self.Policy.Lease
 	w.after(max(lease, lease*5/6+requests), func() {
-		if w.truth.disturbances == changes && !g.over && g.run == w.truth.record.ID && !g.ending && !slices.ContainsFunc(others, troubled) {
-			w.fail("guarantee 4: %s has been silent for a lease, and generation %d goes on", victim.self.ID, g.assignment.Number)
+		if w.truth.disturbances == changes && !g.over && g.run == w.truth.record.ID && !g.ending &&
+			!slices.ContainsFunc(others, troubled) {
+			w.fail("guarantee 4: %s has been silent for a lease, and generation %d goes on",
+				victim.self.ID, g.assignment.Number)
 		}
 	})
 }
@@ -172,7 +182,9 @@ func (w *World) mayFail(r *runTruth, record *run.Run) bool {
 		if g.faulted() {
 			faults++
 		}
-		if slices.ContainsFunc(g.culprits, func(p *pool) bool { return slices.Contains(policy.FatalExitCodes, p.exitCode) }) {
+		if slices.ContainsFunc(g.culprits, func(p *pool) bool {
+			return slices.Contains(policy.FatalExitCodes, p.exitCode)
+		}) {
 			return true
 		}
 	}
@@ -188,7 +200,8 @@ func (w *World) lacksMembers(record *run.Run) bool {
 	for _, role := range record.Roles {
 		steady := 0
 		for _, a := range w.agents {
-			if a.self.Role == role.Name && !a.outgoing && !a.offlineSince(w.now-w.catchUp()) && a.startedAt < w.now-w.catchUp() {
+			if a.self.Role == role.Name && !a.outgoing && !a.offlineSince(w.now-w.catchUp()) &&
+				a.startedAt < w.now-w.catchUp() {
 				steady++
 			}
 		}

@@ -10,7 +10,9 @@ import (
 // recovered reports whether the job trains with all that it can use, or has ended for all.
 func (w *World) recovered() bool {
 	record, g := w.Record(), w.truth.latest
-	if slices.ContainsFunc(w.nomad.allocs, func(al *alloc) bool { return !al.terminal && (al.outgoing || al.task == nil || al.task.gone) }) {
+	if slices.ContainsFunc(w.nomad.allocs, func(al *alloc) bool {
+		return !al.terminal && (al.outgoing || al.task == nil || al.task.gone)
+	}) {
 		return false
 	}
 	if !slices.ContainsFunc(w.agents, func(a *agent) bool { return !a.gone }) {
@@ -37,7 +39,8 @@ func (w *World) recovered() bool {
 			}
 		}
 		asked := role.NP == w.nomad.size(role.Name) || slices.Contains(w.truth.edits[w.truth.staleEdits:], role.NP)
-		if !asked || seated < role.NP.Fit(eligible, role.Step) || (seated > role.NP.Max && role.NP.Fit(eligible, role.Step) > 0) {
+		if !asked || seated < role.NP.Fit(eligible, role.Step) ||
+			(seated > role.NP.Max && role.NP.Fit(eligible, role.Step) > 0) {
 			return false
 		}
 	}

@@ -120,7 +120,9 @@ func (w *World) jobChanged() {
 // schedule stops and places allocations to match the job.
 func (w *World) schedule() {
 	n := &w.nomad
-	n.allocs = slices.DeleteFunc(n.allocs, func(al *alloc) bool { return al.terminal && (al.done == nil || *al.done != n.ref) })
+	n.allocs = slices.DeleteFunc(n.allocs, func(al *alloc) bool {
+		return al.terminal && (al.done == nil || *al.done != n.ref)
+	})
 	active := 0
 	for _, al := range n.allocs {
 		i := slices.IndexFunc(n.job.Groups, func(g Group) bool { return g.Name == al.group.Name })
@@ -134,8 +136,9 @@ func (w *World) schedule() {
 	n.blocked = 0
 	for _, group := range n.job.Groups {
 		for index := 0; index < group.Count && !n.stopped; index++ {
+			fills := func(al *alloc) bool { return al.group.Name == group.Name && al.index == index && !al.outgoing }
 			switch {
-			case slices.ContainsFunc(n.allocs, func(al *alloc) bool { return al.group.Name == group.Name && al.index == index && !al.outgoing }):
+			case slices.ContainsFunc(n.allocs, fills):
 			case n.room > 0 && active >= n.room:
 				n.blocked++
 			default:
@@ -175,9 +178,11 @@ func (w *World) startTask(al *alloc) {
 		id += fmt.Sprint(al.starts)
 	}
 	a := &agent{process: process{w: w}, alloc: al, startedAt: w.now, self: run.Profile{
-		ID: id, Alloc: al.name, AllocIndex: al.index, Group: al.group.Name, Task: taskName, Node: al.name, Role: al.group.Role,
-		Address: fmt.Sprintf("10.0.0.%d", 250-len(w.truth.agents)%250), Workers: al.group.Workers, Auxiliary: al.group.Auxiliary,
-		Job: n.ref, Policy: al.group.Policy,
+		ID: id, Alloc: al.name, AllocIndex: al.index, Group: al.group.Name, Task: taskName, Node: al.name,
+		Role:    al.group.Role,
+		Address: fmt.Sprintf("10.0.0.%d", 250-len(w.truth.agents)%250), Workers: al.group.Workers,
+		Auxiliary: al.group.Auxiliary,
+		Job:       n.ref, Policy: al.group.Policy,
 	}}
 	a.old = al.group.Old || (w.MixedReleases && w.oneIn(3))
 	if !a.old {
@@ -241,7 +246,9 @@ func (w *World) taskEnded(a *agent, code int) {
 func (n *nomad) slots() []run.Slot {
 	slots := make([]run.Slot, len(n.job.Groups))
 	for i, group := range n.job.Groups {
-		slots[i] = run.Slot{Group: group.Name, Task: taskName, Role: group.Role, Count: group.Count, Movable: !group.Pinned}
+		slots[i] = run.Slot{
+			Group: group.Name, Task: taskName, Role: group.Role, Count: group.Count, Movable: !group.Pinned,
+		}
 	}
 	return slots
 }
@@ -260,7 +267,9 @@ func (n *nomad) view() *run.Job {
 	for _, al := range n.allocs {
 		if !al.terminal {
 			troubled := al.starts > 1 || (al.task != nil && al.task.gone && !al.dead)
-			view.Allocs = append(view.Allocs, run.Alloc{ID: al.name, Group: al.group.Name, Outgoing: al.outgoing, Troubled: troubled})
+			view.Allocs = append(view.Allocs, run.Alloc{
+				ID: al.name, Group: al.group.Name, Outgoing: al.outgoing, Troubled: troubled,
+			})
 		}
 	}
 	return view

@@ -90,7 +90,8 @@ var worldCommands = map[string]func(*World){
 }
 
 var memberCommands = map[string]func(Member){
-	"hang": Member.Hang, "kill": Member.Kill, "power-off": Member.PowerOff, "drain": Member.Drain, "expire": Member.Expire,
+	"hang": Member.Hang, "kill": Member.Kill, "power-off": Member.PowerOff, "drain": Member.Drain,
+	"expire":       Member.Expire,
 	"crash":        func(m Member) { m.Crash(1) },
 	"freeze":       func(m Member) { m.SetConditions(Frozen) },
 	"freeze-agent": func(m Member) { m.SetConditions(AgentFrozen) },
@@ -198,7 +199,9 @@ func (p *parser) options(args []string) (options Options) {
 
 func (p *parser) job(args []string) (job Job) {
 	for i, settings := range strings.Split(strings.Join(args, " "), " and ") {
-		group := Group{Name: fmt.Sprintf("group%d", i+1), Role: "trainer", Count: 1, Workers: 1, Policy: DefaultPolicy()}
+		group := Group{
+			Name: fmt.Sprintf("group%d", i+1), Role: "trainer", Count: 1, Workers: 1, Policy: DefaultPolicy(),
+		}
 		for setting := range strings.FieldsSeq(settings) {
 			if setting == "type=service" {
 				job.Service = true
@@ -215,7 +218,8 @@ func (p *parser) set(group *Group, setting string) {
 	key, value, _ := strings.Cut(setting, "=")
 	policy := &group.Policy
 	numbers := map[string]*int{
-		"count": &group.Count, "nproc": &group.Workers, "np_step": &policy.Step, "max_restarts": &policy.MaxRestarts, "ban_after": &policy.BanAfter,
+		"count": &group.Count, "nproc": &group.Workers, "np_step": &policy.Step, "max_restarts": &policy.MaxRestarts,
+		"ban_after": &policy.BanAfter,
 	}
 	durations := map[string]*time.Duration{
 		"join_timeout": &policy.JoinTimeout, "settle": &policy.Settle, "stop_grace": &policy.StopGrace,

@@ -31,11 +31,14 @@ func Run(seed uint64, trace io.Writer) Outcome {
 	random := rand.New(rand.NewPCG(seed, 0))
 	options := Options{
 		Random: random, PeersBlock: random.IntN(3) == 0, IgnoreStop: random.IntN(6) == 0, Encode: random.IntN(20) == 0,
-		Firewall: pick(random, 0, 0, 0, 0, 0, 0, 0, 0, FirewallDrops, FirewallRefuses), WarmUp: pick(random, 0, 0, 0, time.Second),
+		Firewall:      pick(random, 0, 0, 0, 0, 0, 0, 0, 0, FirewallDrops, FirewallRefuses),
+		WarmUp:        pick(random, 0, 0, 0, time.Second),
 		MixedReleases: random.IntN(5) == 0,
 	}
 	if trace != nil {
-		options.Story = func(at time.Duration, line string) { _, _ = fmt.Fprintf(trace, "%8.3f %s\n", at.Seconds(), line) }
+		options.Story = func(at time.Duration, line string) {
+			_, _ = fmt.Fprintf(trace, "%8.3f %s\n", at.Seconds(), line)
+		}
 		options.Detail = func(at time.Duration, line string) { options.Story(at, "    "+line) }
 	}
 	w := NewWorld(options)
@@ -72,7 +75,9 @@ func drawJob(random *rand.Rand) Job {
 		policy.Tolerance = pick(random, run.ToleratePeers, run.TolerateNothing)
 	}
 
-	trainers := Group{Name: "trainers", Role: "trainer", Count: 1 + random.IntN(4), Workers: 1 + random.IntN(2), Policy: policy}
+	trainers := Group{
+		Name: "trainers", Role: "trainer", Count: 1 + random.IntN(4), Workers: 1 + random.IntN(2), Policy: policy,
+	}
 	if trainers.Count > 1 && random.IntN(4) == 0 {
 		trainers.Policy.Step = 2
 	}
@@ -83,7 +88,9 @@ func drawJob(random *rand.Rand) Job {
 	job := Job{Service: random.IntN(8) == 0, Groups: []Group{trainers}}
 	switch random.IntN(6) {
 	case 0:
-		job.Groups = append(job.Groups, Group{Name: "servers", Role: "pserver", Count: 1 + random.IntN(2), Workers: 1, Auxiliary: true, Policy: policy})
+		job.Groups = append(job.Groups, Group{
+			Name: "servers", Role: "pserver", Count: 1 + random.IntN(2), Workers: 1, Auxiliary: true, Policy: policy,
+		})
 	case 1:
 		trainers.Name, trainers.Count, trainers.Workers = "large", 1, 3
 		job.Groups = append(job.Groups, trainers)
@@ -117,7 +124,9 @@ func consulAway(begin func(*World)) func(*World, Member) {
 }
 
 var faults = []fault{
-	{"crash", 8, func(w *World, m Member) { m.Crash(pick(w.random, 1, 1, 1, 1, 1, 1, 2, freeCode, freeCode, fatalCode)) }},
+	{"crash", 8, func(w *World, m Member) {
+		m.Crash(pick(w.random, 1, 1, 1, 1, 1, 1, 2, freeCode, freeCode, fatalCode))
+	}},
 	{"hang", 2, func(_ *World, m Member) { m.Hang() }},
 	{"kill", 5, func(_ *World, m Member) { m.Kill() }},
 	{"power off", 3, func(_ *World, m Member) { m.PowerOff() }},

@@ -43,7 +43,9 @@ func TestSeeds(t *testing.T) {
 				}
 				outcome := Run(seed, nil)
 				mu.Lock()
-				total.Steps, total.Faults, total.Generations = total.Steps+outcome.Steps, total.Faults+outcome.Faults, total.Generations+outcome.Generations
+				total.Steps += outcome.Steps
+				total.Faults += outcome.Faults
+				total.Generations += outcome.Generations
 				if outcome.HistoryLost {
 					historyLost++
 				}
@@ -57,7 +59,7 @@ func TestSeeds(t *testing.T) {
 		})
 	}
 	players.Wait()
-	t.Logf("%d faults, %d generations, %d steps; in %d seeds the record was lost with no member in reach to remember it",
+	t.Logf("%d faults, %d generations, %d steps; in %d seeds a lost record had no member in reach to put it back",
 		total.Faults, total.Generations, total.Steps, historyLost)
 }
 

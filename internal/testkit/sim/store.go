@@ -40,13 +40,17 @@ func (s *Store) change(edit func(keys *run.Snapshot)) {
 	s.index++
 	edit(&keys)
 	if keys.Index != s.keys.Index {
-		s.head = &run.Snapshot{Run: keys.Run, Index: keys.Index, Held: keys.Held, Damaged: keys.Damaged, Newer: keys.Newer}
+		s.head = &run.Snapshot{
+			Run: keys.Run, Index: keys.Index, Held: keys.Held, Damaged: keys.Damaged, Newer: keys.Newer,
+		}
 	}
 	s.keys = &keys
 }
 
 func (s *Store) find(member string) (int, bool) {
-	return slices.BinarySearchFunc(s.Read(true).Members, member, func(e run.Entry, id string) int { return strings.Compare(e.ID, id) })
+	return slices.BinarySearchFunc(s.Read(true).Members, member, func(e run.Entry, id string) int {
+		return strings.Compare(e.ID, id)
+	})
 }
 
 // Session returns the session that a member has now.
@@ -68,7 +72,8 @@ func (s *Store) Publish(member run.Member) Session {
 			if exists {
 				rest = rest[1:]
 			}
-			keys.Members = slices.Concat(keys.Members[:i], []run.Entry{{Member: &member, Index: s.index, Held: true}}, rest)
+			entry := run.Entry{Member: &member, Index: s.index, Held: true}
+			keys.Members = slices.Concat(keys.Members[:i], []run.Entry{entry}, rest)
 		})
 	}
 	return s.sessions[member.ID]

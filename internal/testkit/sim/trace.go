@@ -56,12 +56,14 @@ func (w *World) logRecord(before, record *run.Run) {
 		return
 	}
 	by := record.Coordinator.Member
-	w.logDetail("%s writes run %s: generation %d, %s, job %+v, doubted %v, roles %v", by, record.ID, record.Generation.Number, record.Phase, record.Job, record.Doubted, record.Roles)
+	w.logDetail("%s writes run %s: generation %d, %s, job %+v, doubted %v, roles %v",
+		by, record.ID, record.Generation.Number, record.Phase, record.Job, record.Doubted, record.Roles)
 	switch {
 	case w.truth.runs[record.ID] == nil:
 		w.logStory("%s opens a new run", by)
 		return
-	case before == nil || before.ID != record.ID || before.Coordinator != record.Coordinator && progress(before) != progress(record):
+	case before == nil || before.ID != record.ID || before.Coordinator != record.Coordinator &&
+		progress(before) != progress(record):
 		w.logStory("%s puts the record back", by)
 		return
 	case before.Coordinator != record.Coordinator:
@@ -74,7 +76,8 @@ func (w *World) logRecord(before, record *run.Run) {
 	case record.Phase.Over():
 		w.logStory("the run %s: %s", record.Phase, record.Result)
 	case record.Generation.Number != before.Generation.Number:
-		w.logStory("generation %d: %s restarts=%d (%s)", record.Generation.Number, ranks(&record.Generation), record.Restarts, record.Generation.Reason)
+		w.logStory("generation %d: %s restarts=%d (%s)",
+			record.Generation.Number, ranks(&record.Generation), record.Restarts, record.Generation.Reason)
 	case record.Phase != before.Phase && record.Incident != nil:
 		w.logStory("stop for %s: %s", record.Incident.Cause, record.Incident.Reason)
 	case record.Waiting != before.Waiting && record.Waiting != "":

@@ -24,7 +24,8 @@ func (t *truth) remembers(record *run.Run) bool {
 
 // asFarOn compares two records of one run.
 func asFarOn(record, other *run.Run) bool {
-	return progress(record) > progress(other) || (progress(record) == progress(other) && record.Restarts <= other.Restarts)
+	return progress(record) > progress(other) ||
+		(progress(record) == progress(other) && record.Restarts <= other.Restarts)
 }
 
 // noteRead notes what a read has shown a member, which it must then remember.

@@ -73,7 +73,9 @@ func (a *agent) noteRunIndex(index uint64) {
 // noteReachability counts a member as out of reach when it is frozen or cut off from Consul, or
 // when beacons are in trouble and so is its contact with Consul. One of the last two is not enough.
 func (w *World) noteReachability() {
-	beaconTrouble := w.Firewall != NoFirewall || slices.ContainsFunc(w.agents, func(a *agent) bool { return a.has(NoPeers) })
+	beaconTrouble := w.Firewall != NoFirewall || slices.ContainsFunc(w.agents, func(a *agent) bool {
+		return a.has(NoPeers)
+	})
 	for _, a := range w.agents {
 		// A fault lasts until the messages that it delayed have arrived.
 		end := max(w.now, a.client.slowUntil)
@@ -86,7 +88,8 @@ func (w *World) noteReachability() {
 		a.offline = w.consulDown || a.has(Slow)
 		// A member that has just come back cannot catch up while Consul is down.
 		behind := w.consulDown && a.lastUnreachable > 0 && a.lastUnreachable >= w.now-w.catchUp()
-		a.unreachable = a.frozen || a.has(NoConsul) || behind || (beaconTrouble && (a.offline || w.store.Session(a.self.ID) == 0))
+		a.unreachable = a.frozen || a.has(NoConsul) || behind ||
+			(beaconTrouble && (a.offline || w.store.Session(a.self.ID) == 0))
 		if beaconTrouble && end > w.now {
 			a.lastUnreachable = max(a.lastUnreachable, end)
 		}

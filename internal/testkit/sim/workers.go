@@ -83,7 +83,9 @@ func (g *generation) training() bool {
 
 func (g *generation) succeeded() bool {
 	for i, seat := range g.assignment.Seats {
-		if !seat.Auxiliary && !slices.ContainsFunc(g.pools, func(p *pool) bool { return p.nodeRank == i && p.succeeded }) {
+		if !seat.Auxiliary && !slices.ContainsFunc(g.pools, func(p *pool) bool {
+			return p.nodeRank == i && p.succeeded
+		}) {
 			return false
 		}
 	}
