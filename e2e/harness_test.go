@@ -3,6 +3,7 @@ package e2e
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -23,8 +24,9 @@ var patience = 3 * time.Minute
 
 var (
 	// repo is the root of the clone.
-	repo  = toolchain.Checkout()
-	tools toolchain.Tools
+	repo = toolchain.Checkout()
+	// tools is what clusters run. It is shipped, but under -race its plugins are built with the race detector.
+	tools, shipped toolchain.Tools
 )
 
 func TestMain(m *testing.M) {
@@ -34,7 +36,7 @@ func TestMain(m *testing.M) {
 		os.Exit(1)
 	}
 	code := m.Run()
-	if err := closeShared(); err != nil {
+	if err := errors.Join(closeShared(), collectRaces()); err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		code = 1
 	}
@@ -50,7 +52,11 @@ func prepareSuite() (err error) {
 	if output, err := exec.Command("make", "-C", repo, "build").CombinedOutput(); err != nil {
 		return fmt.Errorf("make build: %w\n%s", err, output)
 	}
-	tools, err = toolchain.Find(context.Background(), os.Stderr)
+	if shipped, err = toolchain.Find(context.Background(), os.Stderr); err != nil {
+		return err
+	}
+	tools = shipped
+	tools.Plugins, err = pluginsUnderTest()
 	return err
 }
 

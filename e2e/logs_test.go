@@ -59,8 +59,10 @@ func TestWorkerLogsRotate(t *testing.T) {
 func TestFloodOfOutputStallsNothing(t *testing.T) {
 	t.Parallel()
 	heavy(t)
+	// The race detector would multiply the agent's memory.
+	c := privateCluster(t, devcluster.Options{Tools: shipped, Clients: 2})
 	// Short lines, a line without end, and a progress bar.
-	j := sharedCluster(t).run(spec{Count: 2, Config: "log_max_files = 2\nlog_max_size_mb = 1", Task: "logs {\nmax_files = 2\nmax_file_size = 1\n}", Script: `
+	j := c.run(spec{Count: 2, Config: "log_max_files = 2\nlog_max_size_mb = 1", Task: "logs {\nmax_files = 2\nmax_file_size = 1\n}", Script: `
 flood() { yes | head -c 20000000; head -c 100000000 /dev/zero; yes 50% | tr '\n' '\r' | head -c 20000000; }
 if [ "$ELASTIC_GENERATION.$ELASTIC_RANK" = 1.0 ]; then flood; echo > "$SHARED/flooded" yes; exec yes; fi` + crashOnRequest})
 	seats := j.waitGeneration(0, 2).Seats
