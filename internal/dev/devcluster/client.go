@@ -1,6 +1,7 @@
 package devcluster
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -22,6 +23,8 @@ type ClientOptions struct {
 	Driver, Device string
 	// DriverConsul and DriverNomad replace the insides of the driver's consul and nomad blocks.
 	DriverConsul, DriverNomad string
+	// PluginDir is a plugin_dir of the client's own, in place of the cluster's.
+	PluginDir string
 	// Env is added to the Nomad agent's environment.
 	Env []string
 	// Unhealthy lets Start return although the driver is not healthy.
@@ -69,10 +72,11 @@ func (c *Cluster) addClient(index int) error {
 // Start starts the Nomad client with the data and ports that it had, and waits until its driver is healthy.
 func (c *Client) Start(ctx context.Context) error {
 	cluster := c.cluster
-	_, noDevicePlugin := os.Stat(filepath.Join(cluster.PluginDir(), toolchain.DevicePlugin))
+	plugins := cmp.Or(c.Options.PluginDir, cluster.PluginDir())
+	_, noDevicePlugin := os.Stat(filepath.Join(plugins, toolchain.DevicePlugin))
 	command, err := AgentCommand(cluster.Tools.Nomad, c.Dir, ClientConfig{
 		NomadAgent: c.agent, ClientOptions: c.Options, Server: loopback(cluster.serverConfig.RPC), Interface: "lo",
-		Plugins: cluster.PluginDir(), DevicePlugin: noDevicePlugin == nil, MinPort: c.ports.next, MaxPort: c.ports.last,
+		Plugins: plugins, DevicePlugin: noDevicePlugin == nil, MinPort: c.ports.next, MaxPort: c.ports.last,
 	}, c.Options.Config)
 	if err != nil {
 		return err
