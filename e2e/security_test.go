@@ -16,14 +16,14 @@ import (
 	"nomad-driver-elastic/internal/dev/devcluster"
 )
 
-// documentedPolicy returns the block of docs/plugin.md whose first line is a comment with this title.
+// documentedPolicy returns the block of docs/install.md whose first line is a comment with this title.
 func documentedPolicy(t *testing.T, title string) string {
 	t.Helper()
-	page, err := os.ReadFile(filepath.Join(repo, "docs", "plugin.md"))
+	page, err := os.ReadFile(filepath.Join(repo, "docs", "install.md"))
 	must(t, err)
 	block := regexp.MustCompile("(?s)```hcl\n# " + title + "\n(.*?)```").FindSubmatch(page)
 	if block == nil {
-		t.Fatalf("docs/plugin.md has no block titled %q", title)
+		t.Fatalf("docs/install.md has no block titled %q", title)
 	}
 	return string(block[1])
 }
