@@ -76,6 +76,33 @@ func TestBudgetRefillsAfterHealthyStretch(t *testing.T) {
 	j.waitComplete(1)
 }
 
+// The storage is away for four seconds from the first start, and each start fails at once until it is back.
+func TestDefaultBudgetOutlastsAShortOutage(t *testing.T) {
+	t.Parallel()
+	j := sharedCluster(t).run(spec{Script: `
+[ -e "$SHARED/back" ] || echo $(($(date +%s%3N) + 4000)) > "$SHARED/back"
+if [ "$(date +%s%3N)" -lt "$(cat "$SHARED/back")" ]; then echo "OSError: Stale file handle" >&2; exit 1; fi`})
+	j.waitComplete(1)
+}
+
+func TestSecondQuickFailureWaitsAndSaysSo(t *testing.T) {
+	t.Parallel()
+	j := sharedCluster(t).run(spec{Script: `if [ "$ELASTIC_GENERATION" -le 2 ]; then exit 5; fi; ` + untilDone})
+	g := j.waitGeneration(2, 1)
+	must(t, containsAll(g.Reason, "exited 5", "after a back-off of 3s, as 2 failures came in quick succession"))
+	record, err := j.record()
+	must(t, err)
+	if lone := record.History[1].Reason; strings.Contains(lone, "back-off") {
+		t.Errorf("the first failure waited: %s", lone)
+	}
+	j.finish()
+	alloc := j.waitComplete(1)[0].ID
+
+	// The command is that of docs/troubleshooting.md. The log outlasts the task.
+	must(t, containsAll(j.c.cli("nomad", "alloc", "fs", alloc, "alloc/logs/train/agent.log"),
+		"The agent starts", "exited 5 in generation 1", "back-off of 3s", `msg="The task ends" code=0`))
+}
+
 func TestJoinTimeoutNamesWhatWasMissing(t *testing.T) {
 	t.Parallel()
 	j := sharedCluster(t).run(spec{Count: 1, Config: "np = 2\njoin_timeout = \"1s\"", Script: untilDone})

@@ -28,7 +28,7 @@ var canMount = sync.OnceValue(func() bool { return isRoot() && probeMounts() == 
 var canFilterDevices = sync.OnceValue(func() bool {
 	filter, err := loadDeviceFilter(nil)
 	if err == nil {
-		closeFd(filter)
+		closeQuietly(filter)
 	}
 	return err == nil
 })

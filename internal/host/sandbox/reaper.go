@@ -3,6 +3,7 @@ package sandbox
 import (
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"os/signal"
 	"sync"
@@ -80,4 +81,4 @@ func canWait(idType, id int) bool {
 }
 
 // closeQuietly closes a file that was not written to.
-func closeQuietly(f *os.File) { _ = f.Close() }
+func closeQuietly(c io.Closer) { _ = c.Close() }
