@@ -79,5 +79,5 @@ func forwardInput(stream nomadplugin.ExecStream, session *taskexec.Session) {
 }
 
 func commandExit(exit taskexec.Exit) nomadplugin.Exit {
-	return nomadplugin.Exit{Code: exit.Code, Signal: int(exit.Signal), OutOfMemory: exit.OutOfMemory}
+	return nomadplugin.Exit{Code: exit.Code, Signal: exit.Signal, OutOfMemory: exit.OutOfMemory}
 }

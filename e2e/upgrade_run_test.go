@@ -182,8 +182,9 @@ func (m *mixedRun) waitReplaced(lost run.Seat) {
 	}
 	for rank, seat := range before.Seats {
 		// The first survivor moves up when node rank 0 is lost.
-		movesUp := rank == 1 && before.NodeRank(lost.Member) == 0
-		if now := m.generation.NodeRank(seat.Member); seat.Member != lost.Member && now != rank && !(movesUp && now == 0) {
+		now := m.generation.NodeRank(seat.Member)
+		movedUp := rank == 1 && before.NodeRank(lost.Member) == 0 && now == 0
+		if seat.Member != lost.Member && now != rank && !movedUp {
 			m.t.Fatalf("node rank %d became %d when %d was lost", rank, now, before.NodeRank(lost.Member))
 		}
 	}

@@ -34,8 +34,9 @@ func (c *coordinator) noteWait(w wait) {
 	if t.waitChangedSince.IsZero() {
 		t.waitChangedSince = c.now
 	}
-	scale := time.Duration(max(len(c.peers)/smallRun, 1))
-	if c.dueOrWake(t.waitChangedSince.Add(scale*minWaitToWrite)) && c.dueOrWake(t.waitWrittenAt.Add(scale*waitWriteInterval)) {
+	scale := max(len(c.peers)/smallRun, 1)
+	lasted, spaced := time.Duration(scale)*minWaitToWrite, time.Duration(scale)*waitWriteInterval
+	if c.dueOrWake(t.waitChangedSince.Add(lasted)) && c.dueOrWake(t.waitWrittenAt.Add(spaced)) {
 		c.setWait(w)
 	}
 }
