@@ -124,6 +124,9 @@ func (c *coordinator) decide(sizes *sizing, knownSince time.Time) {
 		return
 	}
 	if c.allFinished() {
+		if c.awaitNomadOnNewcomers() {
+			return
+		}
 		whose := "generation " + number(c.stored.Generation.Number)
 		if c.fixed {
 			whose = "this member"
@@ -187,8 +190,9 @@ func (c *coordinator) end(phase run.Phase, code run.Code, result string) {
 		next.ExitCode = cmp.Or(next.ExitCode, 1)
 	}
 	// Allocations up to the job's present version came for this run, and share its ending. That does
-	// not hold when the run's own members are gone, and a newcomer is only tidying up.
-	if !slices.ContainsFunc(c.peers, func(p *peer) bool { return c.partOfRun(p) && p.eligible() }) {
+	// not hold when the run's own members are gone, or may be, and a newcomer is only tidying up.
+	stays := func(p *peer) bool { return c.partOfRun(p) && p.eligible() && p.liveness != suspect }
+	if !slices.ContainsFunc(c.peers, stays) {
 		return
 	}
 	// Nor when Nomad is stopping members, and it is not known whether it is stopping them all.

@@ -49,8 +49,7 @@ func (c *coordinator) giveWayToNewRun() bool {
 	if _, possible := c.successor(func(p *peer) bool { return decided && c.surelyStays(p) }); !possible {
 		return false
 	}
-	lease := c.self.Policy.Lease
-	if !c.dueOrWake(c.timers.phaseSince.Add(lease)) || !c.dueOrWake(c.timers.lastArrival.Add(lease)) {
+	if !c.calmForALease() {
 		return true
 	}
 	job, certain := c.successor((*peer).eligible)
@@ -83,6 +82,20 @@ func (c *coordinator) awaitNomadOnOldMembers(members []*peer) bool {
 	older := func(p *peer) bool { return p.Job.Version < c.stored.Job.Version }
 	return c.stored.Generation.Number == 0 && slices.ContainsFunc(members, older) && !c.nomadHasScheduled(c.stored.Job) &&
 		!c.dueOrWake(c.timers.phaseSince.Add(c.self.Policy.Lease))
+}
+
+// awaitNomadOnNewcomers holds a success back for a lease while Nomad's API cannot say what newcomers of a
+// later version came for. If the job was run again, the members are told to leave meanwhile, and the
+// newcomers do not take this run's ending for their own.
+func (c *coordinator) awaitNomadOnNewcomers() bool {
+	newest := c.newest()
+	return c.job == nil && newest != nil && newest.Job.Version > c.stored.Job.Version && !c.calmForALease()
+}
+
+// calmForALease reports whether a lease has passed with no new phase, coordinator or member.
+func (c *coordinator) calmForALease() bool {
+	lease := c.self.Policy.Lease
+	return c.dueOrWake(c.timers.phaseSince.Add(lease)) && c.dueOrWake(c.timers.lastArrival.Add(lease))
 }
 
 func (c *coordinator) adoptVersions() {
