@@ -10,7 +10,7 @@ import (
 	"nomad-driver-elastic/internal/cli/report"
 )
 
-// failsOnceWithEscapes makes rank 3 fail on request, with last words that would set a terminal's title.
+// failsOnceWithEscapes makes rank 3 fail on request, with output that would set a terminal's title.
 const failsOnceWithEscapes = `echo "hello from $ELASTIC_RANK in $ELASTIC_GENERATION"
 until [ -e "$SHARED/done" ]; do
   if [ "$ELASTIC_RANK/$ELASTIC_GENERATION" = 3/1 ] && [ -e "$SHARED/fail" ]; then

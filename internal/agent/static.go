@@ -40,7 +40,8 @@ func newStatic(self run.Profile, task framework.Task, workers member.Workers, no
 	endpoint := net.JoinHostPort(seat.Address, strconv.Itoa(seat.Ports[0]))
 	claim, err := net.Listen("unix", "@nomad-driver-elastic/static/"+endpoint)
 	if err != nil {
-		return nil, fmt.Errorf("paddle.ips: another member already runs as %s; each needs an address of its own: %w", endpoint, err)
+		return nil, fmt.Errorf("%s: another member already runs as %s; each needs an address of its own: %w",
+			framework.StaticSetting, endpoint, err)
 	}
 	return &static{
 		self: self, generation: generation, nodeRank: nodeRank, workers: workers, notify: notify, claim: claim,

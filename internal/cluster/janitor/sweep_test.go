@@ -1,43 +1,21 @@
 package janitor
 
 import (
-	"context"
 	"crypto/rand"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
-	"os"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
 	consul "github.com/hashicorp/consul/api"
 
 	"nomad-driver-elastic/internal/cluster/client"
-	"nomad-driver-elastic/internal/dev/devcluster"
+	"nomad-driver-elastic/internal/testkit/realconsul"
 )
 
-// The first test that needs Consul starts it, so fuzzing goes without.
-var (
-	consulAlone *devcluster.Cluster
-	startConsul = sync.OnceValue(func() (err error) {
-		consulAlone, err = devcluster.StartConsulAlone(context.Background(), os.Stderr)
-		return err
-	})
-)
-
-func TestMain(m *testing.M) {
-	devcluster.Init()
-	code := m.Run()
-	if consulAlone != nil {
-		if err := consulAlone.Close(); err != nil {
-			fmt.Fprintln(os.Stderr, err)
-			code = 1
-		}
-	}
-	os.Exit(code)
-}
+func TestMain(m *testing.M) { realconsul.Main(m) }
 
 func must(t *testing.T, err error) {
 	t.Helper()
@@ -57,7 +35,6 @@ type rig struct {
 }
 
 func newRig(t *testing.T, status int, body string) rig {
-	must(t, startConsul())
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		for _, header := range []string{"X-Nomad-Index", "X-Nomad-LastContact"} {
 			w.Header().Set(header, "1")
@@ -67,7 +44,7 @@ func newRig(t *testing.T, status int, body string) rig {
 	t.Cleanup(server.Close)
 	toNomad, err := client.Settings{Address: server.URL}.Nomad()
 	must(t, err)
-	r := rig{Janitor{Consul: consulAlone.Consul, Nomad: toNomad, Prefix: rand.Text(), Keep: DefaultKeep}, t}
+	r := rig{Janitor{Consul: realconsul.Client(t), Nomad: toNomad, Prefix: rand.Text(), Keep: DefaultKeep}, t}
 	r.put(npKey, "2")
 	return r
 }

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
-	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -23,29 +22,10 @@ import (
 	"nomad-driver-elastic/internal/base/format"
 	"nomad-driver-elastic/internal/cluster/client"
 	"nomad-driver-elastic/internal/cluster/store"
-	"nomad-driver-elastic/internal/dev/devcluster"
+	"nomad-driver-elastic/internal/testkit/realconsul"
 )
 
-// The first test that needs Consul starts it, so fuzzing goes without.
-var (
-	consulAlone *devcluster.Cluster
-	startConsul = sync.OnceValue(func() (err error) {
-		consulAlone, err = devcluster.StartConsulAlone(context.Background(), os.Stderr)
-		return err
-	})
-)
-
-func TestMain(m *testing.M) {
-	devcluster.Init()
-	code := m.Run()
-	if consulAlone != nil {
-		if err := consulAlone.Close(); err != nil {
-			fmt.Fprintln(os.Stderr, err)
-			code = 1
-		}
-	}
-	os.Exit(code)
-}
+func TestMain(m *testing.M) { realconsul.Main(m) }
 
 func must(t *testing.T, err error) {
 	t.Helper()
@@ -91,16 +71,15 @@ type rig struct {
 }
 
 func newRig(t *testing.T, record string) *rig {
-	must(t, startConsul())
 	r := &rig{t: t}
 	server := httptest.NewServer(r)
 	t.Cleanup(server.Close)
 	r.Arbiter = &Arbiter{
 		Settings: Settings{YieldAfter: time.Second, RetryAfter: time.Minute}, Prefix: rand.Text(),
-		Consul: func() (*consul.Client, error) { return consulAlone.Consul, nil },
+		Consul: func() (*consul.Client, error) { return realconsul.Client(t), nil },
 		Nomad:  client.Settings{Address: server.URL}.Nomad, Logger: hclog.NewNullLogger(),
 	}
-	_, err := consulAlone.Consul.KV().Put(&consul.KVPair{Key: recordKey(r.Prefix, youngID), Value: []byte(record)}, nil)
+	_, err := realconsul.Client(t).KV().Put(&consul.KVPair{Key: recordKey(r.Prefix, youngID), Value: []byte(record)}, nil)
 	must(t, err)
 	return r
 }
@@ -148,7 +127,7 @@ func (r *rig) fail(failures map[string]failure) {
 
 // stored returns the record's text, or "" if it is gone.
 func (r *rig) stored() string {
-	pair, _, err := consulAlone.Consul.KV().Get(recordKey(r.Prefix, youngID), nil)
+	pair, _, err := realconsul.Client(r.t).KV().Get(recordKey(r.Prefix, youngID), nil)
 	must(r.t, err)
 	if pair == nil {
 		return ""
@@ -159,7 +138,7 @@ func (r *rig) stored() string {
 // want checks the record's state, "" being no record, and the job's count.
 func (r *rig) want(state State, count int) Record {
 	r.t.Helper()
-	record, err := RecordOf(r.t.Context(), consulAlone.Consul, r.Prefix, youngID)
+	record, err := RecordOf(r.t.Context(), realconsul.Client(r.t), r.Prefix, youngID)
 	must(r.t, err)
 	r.mu.Lock()
 	defer r.mu.Unlock()

@@ -13,7 +13,7 @@ import (
 )
 
 // RealConsul is set by TestMain, from outside the package because devcluster imports it.
-var RealConsul func() (*consul.Client, error)
+var RealConsul func(testing.TB) *consul.Client
 
 func check(t testing.TB, err error) {
 	t.Helper()
@@ -24,9 +24,7 @@ func check(t testing.TB, err error) {
 
 // newJob returns a job with no keys, in real Consul.
 func newJob(t *testing.T) *Job {
-	client, err := RealConsul()
-	check(t, err)
-	return Open(client, DefaultPrefix, JobID{"default", rand.Text()})
+	return Open(RealConsul(t), DefaultPrefix, JobID{"default", rand.Text()})
 }
 
 // reopen returns the same job as another member sees it, with nothing cached.

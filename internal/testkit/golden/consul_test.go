@@ -1,11 +1,8 @@
 package golden_test
 
 import (
-	"context"
 	"encoding/json"
-	"fmt"
 	"io/fs"
-	"os"
 	"path"
 	"testing"
 
@@ -14,27 +11,11 @@ import (
 	"nomad-driver-elastic/internal/cluster/queue"
 	"nomad-driver-elastic/internal/cluster/store"
 	"nomad-driver-elastic/internal/core/run"
-	"nomad-driver-elastic/internal/dev/devcluster"
 	"nomad-driver-elastic/internal/testkit/golden"
+	"nomad-driver-elastic/internal/testkit/realconsul"
 )
 
-var realConsul *consul.Client
-
-func TestMain(m *testing.M) {
-	devcluster.Init()
-	cluster, err := devcluster.StartConsulAlone(context.Background(), os.Stderr)
-	if err != nil {
-		fmt.Fprintln(os.Stderr, err)
-		os.Exit(1)
-	}
-	realConsul = cluster.Consul
-	code := m.Run()
-	if err := cluster.Close(); err != nil {
-		fmt.Fprintln(os.Stderr, err)
-		code = 1
-	}
-	os.Exit(code)
-}
+func TestMain(m *testing.M) { realconsul.Main(m) }
 
 func must(t *testing.T, err error) {
 	t.Helper()
@@ -46,17 +27,17 @@ func must(t *testing.T, err error) {
 // put stores values in an empty Consul. The keys are spelt out, since their names are a format too.
 func put(t *testing.T, values map[string][]byte) {
 	t.Helper()
-	_, err := realConsul.KV().DeleteTree("elastic/", nil)
+	_, err := realconsul.Client(t).KV().DeleteTree("elastic/", nil)
 	must(t, err)
 	for key, value := range values {
-		_, err := realConsul.KV().Put(&consul.KVPair{Key: "elastic/" + key, Value: value}, nil)
+		_, err := realconsul.Client(t).KV().Put(&consul.KVPair{Key: "elastic/" + key, Value: value}, nil)
 		must(t, err)
 	}
 }
 
 func readJob(t *testing.T) *run.Snapshot {
 	t.Helper()
-	job := store.Open(realConsul, store.DefaultPrefix, store.JobID{Namespace: "default", Job: "train"})
+	job := store.Open(realconsul.Client(t), store.DefaultPrefix, store.JobID{Namespace: "default", Job: "train"})
 	keys, _, err := job.ReadAll(t.Context(), 0)
 	must(t, err)
 	if keys.Run == nil || len(keys.Unreadable) > 0 {
@@ -130,7 +111,7 @@ func TestYieldRecord(t *testing.T) {
 		var id store.JobID
 		must(t, json.Unmarshal(r.Read("consul/yield.json"), &id))
 		put(t, map[string][]byte{".yield/default/" + id.Job: r.Read("consul/yield.json")})
-		records, err := queue.Records(t.Context(), realConsul, store.DefaultPrefix)
+		records, err := queue.Records(t.Context(), realconsul.Client(t), store.DefaultPrefix)
 		must(t, err)
 		golden.Whole(t, r.Read("consul/yield.json"), records[id])
 	})
