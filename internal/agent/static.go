@@ -41,7 +41,7 @@ func newStatic(self run.Profile, task framework.Task, workers member.Workers, no
 	claim, err := net.Listen("unix", "@nomad-driver-elastic/static/"+endpoint)
 	if err != nil {
 		return nil, fmt.Errorf("%s: another member already runs as %s; each needs an address of its own: %w",
-			framework.StaticSetting, endpoint, err)
+			framework.StaticField, endpoint, err)
 	}
 	return &static{
 		self: self, generation: generation, nodeRank: nodeRank, workers: workers, notify: notify, claim: claim,

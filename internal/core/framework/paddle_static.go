@@ -52,14 +52,15 @@ func Static(t Task) (g run.Generation, nodeRank int, err error) {
 	return g, nodeRank, nil
 }
 
-const staticSetting = "paddle.ips"
+// StaticField is the jobspec field that lists the members.
+const StaticField = "paddle.ips"
 
 // StaticSetting returns the setting that fixes the members, if a task's config as Nomad stores it has one.
 func StaticSetting(config map[string]any) string {
 	blocks, _ := config["paddle"].([]any)
 	for _, block := range blocks {
 		if fields, ok := block.(map[string]any); ok && fields["ips"] != nil {
-			return staticSetting
+			return StaticField
 		}
 	}
 	return ""
@@ -80,7 +81,7 @@ func inspectStatic(t Task) (Traits, error) {
 		return Traits{}, fmt.Errorf("np = %q: paddle.ips lists %d members", np, members)
 	}
 	_, _, err := Static(t)
-	return Traits{Ports: t.Workers, Static: true, Tolerance: run.TolerateNothing, ToleranceSetting: staticSetting}, err
+	return Traits{Ports: t.Workers, Static: true, Tolerance: run.TolerateNothing, ToleranceSetting: StaticField}, err
 }
 
 // fixedPorts returns one port for each worker, counting from start_port.
