@@ -3,6 +3,7 @@
 package driver
 
 import (
+	"fmt"
 	"maps"
 	"slices"
 	"sync"
@@ -12,6 +13,8 @@ import (
 
 	"nomad-driver-elastic/internal/base/version"
 	"nomad-driver-elastic/internal/cluster/nomadjob"
+	"nomad-driver-elastic/internal/core/grant"
+	"nomad-driver-elastic/internal/host/sandbox"
 	"nomad-driver-elastic/internal/nomadplugin"
 )
 
@@ -20,18 +23,33 @@ type driver struct {
 	settings   atomic.Pointer[settings]
 	events     eventQueue
 	background sync.Once
+	// lockedMemory is the limit that agents and workers inherit, in words.
+	lockedMemory string
 
-	mu    sync.Mutex
-	tasks map[string]*task
+	mu               sync.Mutex
+	tasks            map[string]*task
+	recoveredDevices map[taskKey]grant.Files
 }
 
 // Serve runs the plugin until Nomad ends it. The tasks go on.
 func Serve() {
-	d := &driver{log: nomadplugin.NewLogger(), events: make(eventQueue), tasks: map[string]*task{}}
+	d := &driver{
+		log: nomadplugin.NewLogger(), events: make(eventQueue),
+		tasks: map[string]*task{}, recoveredDevices: map[taskKey]grant.Files{},
+	}
+	d.lockedMemory = raiseLockedMemory()
 	nomadplugin.ServeDriver(nomadplugin.Plugin{
 		Name: nomadjob.DriverName, Version: version.Version,
 		Schema: pluginSchema, Configure: d.configure, Logger: d.log,
 	}, taskSchema, d)
+}
+
+func raiseLockedMemory() string {
+	limit, unlimited := sandbox.RaiseLockedMemory()
+	if unlimited {
+		return "unlimited"
+	}
+	return fmt.Sprintf("%d KiB", limit>>10)
 }
 
 func (d *driver) task(id string) (*task, error) {

@@ -9,11 +9,13 @@ import (
 	"os"
 	"strings"
 
+	"nomad-driver-elastic/internal/cluster/client"
 	"nomad-driver-elastic/internal/cluster/nomadjob"
 	"nomad-driver-elastic/internal/core/grant"
 	"nomad-driver-elastic/internal/core/jobspec"
 	"nomad-driver-elastic/internal/host/devices"
 	"nomad-driver-elastic/internal/host/sandbox"
+	"nomad-driver-elastic/internal/host/users"
 	"nomad-driver-elastic/internal/nomadplugin"
 )
 
@@ -41,11 +43,15 @@ type facts struct {
 
 	// address is where peers reach the member, and nic the host's interface that holds it, if any.
 	address, nic string
+	infiniBand   bool
+	// workloadIdentity is the token that Nomad made for the task, if the jobspec hands it out.
+	workloadIdentity string
 	// identity is zero for a static member.
 	identity nomadjob.Identity
 }
 
-// gatherFacts does all the reading for a start, on this node and from Nomad's API. It changes nothing.
+// gatherFacts does all the reading for a start, on this node and from Nomad's API. It changes nothing
+// but the claim to a user of the job's own.
 func (d *driver) gatherFacts(ctx context.Context, s *settings, task *nomadplugin.Task) (f facts, err error) {
 	f.memberID = fmt.Sprintf("%.8s-%.6s", task.AllocID, strings.ToLower(rand.Text()))
 	if f.config, err = parseTaskConfig(task.Config); err != nil {
@@ -54,13 +60,18 @@ func (d *driver) gatherFacts(ctx context.Context, s *settings, task *nomadplugin
 	if f.devices, err = grant.Parse(task.DeviceEnv); err != nil {
 		return f, err
 	}
+	if err := s.prepareStateDir(); err != nil {
+		return f, retryable(err)
+	}
 	if err := f.readHost(s.pluginConfig, task); err != nil {
 		return f, err
 	}
+	f.workloadIdentity = workloadIdentity(task)
+	ctx = client.WithIdentity(ctx, f.workloadIdentity)
 	if f.address, err = d.memberAddress(ctx, s, task, f.config); err != nil {
 		return f, err
 	}
-	f.nic = interfaceOf(f.address)
+	f.nic, f.infiniBand = interfaceOf(f.address), hasInfiniBand()
 	// A task that is static, or that will be refused anyway, must not wait for Nomad's API.
 	if draft, refusal := launchSpec(s.pluginConfig, task, f); refusal == nil && !draft.Traits.Static {
 		f.identity, err = askNomad(ctx, d, s, task, nomadjob.Identify, task.AllocID)
@@ -77,8 +88,10 @@ func parseTaskConfig(block []byte) (jobspec.Config, error) {
 }
 
 func (f *facts) readHost(plugin pluginConfig, task *nomadplugin.Task) error {
-	user, err := sandbox.ResolveUser(task.User, plugin.DefaultUser, plugin.AllowRoot)
-	if err != nil {
+	user, err := plugin.Resolve(users.Task{Namespace: task.Namespace, Job: task.JobID, User: task.User}, plugin.claimsDir())
+	if errors.Is(err, users.ErrLookup) {
+		return retryable(err)
+	} else if err != nil {
 		return err
 	}
 	f.environ, f.account = os.Environ(), user.Account()
@@ -91,6 +104,11 @@ func (f *facts) readHost(plugin pluginConfig, task *nomadplugin.Task) error {
 	if f.withheldDevices, err = devices.Withheld(f.devices, granted); err != nil {
 		return err
 	}
+	var denied []devices.Node
+	if f.cgroups.FiltersDevices() {
+		denied = f.withheldDevices
+	}
+	f.devices.Numbered = devices.OnlyGPUs(f.devices, denied)
 
 	if needsResolver(task.Network) {
 		f.hostResolver, err = readResolver(hostResolvConf)

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"slices"
+	"strings"
 
 	"nomad-driver-elastic/internal/cluster/nomadjob"
 	"nomad-driver-elastic/internal/core/jobspec"
@@ -72,4 +73,12 @@ func addressesOf(nic *net.Interface) (ips []net.IP) {
 		}
 	}
 	return ips
+}
+
+// hasInfiniBand goes by the name, as NCCL does.
+func hasInfiniBand() bool {
+	nics, _ := net.Interfaces()
+	return slices.ContainsFunc(nics, func(nic net.Interface) bool {
+		return strings.HasPrefix(nic.Name, "ib") && nic.Flags&net.FlagRunning != 0 && len(addressesOf(&nic)) > 0
+	})
 }

@@ -9,8 +9,10 @@ import (
 	"nomad-driver-elastic/internal/base/retry"
 	"nomad-driver-elastic/internal/base/version"
 	"nomad-driver-elastic/internal/base/wake"
+	"nomad-driver-elastic/internal/cluster/nomadjob"
 	"nomad-driver-elastic/internal/cluster/store"
 	"nomad-driver-elastic/internal/host/sandbox"
+	"nomad-driver-elastic/internal/host/users"
 	"nomad-driver-elastic/internal/nomadplugin"
 )
 
@@ -32,9 +34,16 @@ func (d *driver) Fingerprint(ctx context.Context, send func(nomadplugin.Fingerpr
 
 	enforced, notEnforced := sandbox.Probe()
 	attributes := map[string]nomadplugin.Attribute{
-		attributePrefix + "version": nomadplugin.String(version.Version),
-		attributePrefix + "prefix":  nomadplugin.String(s.Prefix),
-		attributePrefix + "consul":  nomadplugin.Bool(s.Consul.Enabled),
+		attributePrefix + "version":       nomadplugin.String(version.Version),
+		attributePrefix + "prefix":        nomadplugin.String(s.Prefix),
+		attributePrefix + "consul":        nomadplugin.Bool(s.Consul.Enabled),
+		attributePrefix + "locked_memory": nomadplugin.String(d.lockedMemory),
+		attributePrefix + "default_user":  nomadplugin.String(s.DefaultOf(users.AnyNamespace)),
+	}
+	for _, block := range s.Namespaces {
+		if block.Name != users.AnyNamespace {
+			attributes[attributePrefix+"default_user."+block.Name] = nomadplugin.String(s.DefaultOf(block.Name))
+		}
 	}
 	for name, value := range enforced {
 		attributes[attributePrefix+"enforces."+name] = nomadplugin.Bool(value)
@@ -45,12 +54,15 @@ func (d *driver) Fingerprint(ctx context.Context, send func(nomadplugin.Fingerpr
 	}
 
 	var sent nomadplugin.Fingerprint
+	nomadAPI := newNomadHealth(time.Now())
 	pauses := retry.New(firstProbePause, longestProbePause)
 	for {
 		current := nomadplugin.Fingerprint{Attributes: attributes, Healthy: true, Description: healthy}
 		pause := probeInterval
-		if err := s.probe(ctx); err != nil {
+		if err := s.probe(ctx, nomadAPI); err != nil {
 			current.Healthy, current.Description, pause = false, err.Error(), pauses.Next()
+		} else if !nomadAPI.answered && s.Consul.Enabled {
+			pause = pauses.Next()
 		} else {
 			pauses.Reset()
 		}
@@ -68,21 +80,26 @@ func (d *driver) Fingerprint(ctx context.Context, send func(nomadplugin.Fingerpr
 }
 
 // probe says why no task could start here.
-func (s *settings) probe(ctx context.Context) error {
+func (s *settings) probe(ctx context.Context, nomadAPI *nomadHealth) error {
 	if err := s.prepareStateDir(); err != nil {
 		return err
 	}
-	if _, err := s.clients.Nomad(); err != nil || !s.Consul.Enabled {
+	nomad, err := s.clients.Nomad()
+	// A static job that sets its address needs neither Consul nor Nomad's API.
+	if err != nil || !s.Consul.Enabled {
 		return err
 	}
-	client, err := s.clients.Consul()
+	consul, err := s.clients.Consul()
 	if err != nil {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
-	if err := store.Probe(ctx, client, s.Prefix); err != nil {
+	if err := store.Probe(ctx, consul, s.Prefix); err != nil {
 		return fmt.Errorf("cannot reach Consul: %w", err)
+	}
+	if err := nomadAPI.judge(nomadjob.Probe(ctx, nomad, !s.Nomad.IdentityOnly), time.Now()); err != nil {
+		return fmt.Errorf("cannot use Nomad's API; check the plugin's nomad block: %w", err)
 	}
 	return nil
 }

@@ -1,6 +1,7 @@
 package driver
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -60,6 +61,13 @@ func (d *driver) RecoverTask(task *nomadplugin.Task, stored nomadplugin.Handle) 
 	if err != nil {
 		return err
 	}
-	d.adopt(task, h, api.Attach(h.Agent))
+	agent := api.Attach(h.Agent)
+	d.adopt(task, h, agent)
+	d.rememberDevices(task, h.Sandbox)
+	if s, err := d.currentSettings(); err == nil {
+		// A restart is how a token in the config itself changes. This fails only for an agent that
+		// has ended, or is of the first release.
+		go func() { _ = agent.Renew(context.Background(), s.clients.Credentials()) }()
+	}
 	return nil
 }

@@ -20,7 +20,9 @@ var pluginSchema = schema.Object{
 	}),
 	"nomad": schema.Block(schema.Object{
 		"address": text, "token": text, "token_file": text, "ca_file": text, "cert_file": text, "key_file": text,
+		"identity_only": flag,
 	}),
+	"namespace":    schema.BlockList(schema.Object{"name": text.Required(), "users": texts, "default_user": text}),
 	"metrics":      schema.Block(schema.Object{"address": text}),
 	"gang":         schema.Block(gangSchema),
 	"keep_ended":   text,

@@ -15,6 +15,7 @@ import (
 	"nomad-driver-elastic/internal/cluster/janitor"
 	"nomad-driver-elastic/internal/cluster/queue"
 	"nomad-driver-elastic/internal/cluster/store"
+	"nomad-driver-elastic/internal/host/users"
 	"nomad-driver-elastic/internal/nomadplugin"
 )
 
@@ -24,17 +25,24 @@ type pluginConfig struct {
 		client.Settings
 		Enabled bool `json:"enabled"`
 	} `json:"consul"`
-	Nomad   client.Settings `json:"nomad"`
+	Nomad struct {
+		client.Settings
+		// IdentityOnly says that the node has no token, as each task brings its own.
+		IdentityOnly bool `json:"identity_only"`
+	} `json:"nomad"`
+	users.Policy
 	Metrics struct {
 		Address string `json:"address"`
 	} `json:"metrics"`
-	Gang        queue.Block `json:"gang"`
-	KeepEnded   string      `json:"keep_ended"`
-	Prefix      string      `json:"prefix"`
-	DefaultUser string      `json:"default_user"`
-	AllowRoot   bool        `json:"allow_root"`
-	StateDir    string      `json:"state_dir"`
+	Gang      queue.Block `json:"gang"`
+	KeepEnded string      `json:"keep_ended"`
+	Prefix    string      `json:"prefix"`
+	StateDir  string      `json:"state_dir"`
 }
+
+// quotaFile and claimsDir belong to the node. The other entries of state_dir are named after members.
+func (c pluginConfig) quotaFile() string { return filepath.Join(c.StateDir, ".connections") }
+func (c pluginConfig) claimsDir() string { return filepath.Join(c.StateDir, ".users") }
 
 // settings is a checked pluginConfig.
 type settings struct {
@@ -48,7 +56,7 @@ type settings struct {
 var prefixPattern = regexp.MustCompile(`^[\w-][\w.-]*(/[\w-][\w.-]*)*$`)
 
 func (d *driver) configure(given nomadplugin.Config) error {
-	config := pluginConfig{Prefix: store.DefaultPrefix, DefaultUser: "nobody", StateDir: defaultStateDir()}
+	config := pluginConfig{Prefix: store.DefaultPrefix, Policy: users.Policy{DefaultUser: "nobody"}, StateDir: defaultStateDir()}
 	config.Consul.Enabled = true
 	if err := pluginSchema.Decode(given.Block, &config); err != nil {
 		return err
@@ -60,6 +68,9 @@ func (d *driver) configure(given nomadplugin.Config) error {
 	}
 	if !filepath.IsAbs(config.StateDir) {
 		return fmt.Errorf("state_dir = %q: want an absolute path", config.StateDir)
+	}
+	if err := errors.Join(client.CheckAddresses(config.Consul.Settings, config.Nomad.Settings), config.Check()); err != nil {
+		return err
 	}
 	gangSettings, err := config.Gang.Settings()
 	if err != nil {
@@ -76,7 +87,7 @@ func (d *driver) configure(given nomadplugin.Config) error {
 	}
 	d.settings.Store(&settings{
 		pluginConfig: config, keepEnded: keepEnded, gang: gangSettings, coreMHz: given.CoreMHz,
-		clients: client.NewSource(config.Consul.Settings, config.Nomad),
+		clients: client.NewSource(config.Consul.Settings, config.Nomad.Settings, config.quotaFile()),
 	})
 	return nil
 }

@@ -22,7 +22,8 @@ func launchSpec(plugin pluginConfig, task *nomadplugin.Task, f facts) (spec api.
 		Dir: api.StateDir(filepath.Join(plugin.StateDir, f.memberID)),
 		// The task's environment has these too, but a jobspec can overwrite them there.
 		Job:    store.JobID{Namespace: task.Namespace, Job: task.JobID},
-		Prefix: plugin.Prefix, Consul: plugin.Consul.Settings, Nomad: plugin.Nomad, ClientEnv: clientEnv(f.environ),
+		Prefix: plugin.Prefix, Consul: plugin.Consul.Settings, Nomad: plugin.Nomad.Settings, ClientEnv: clientEnv(f.environ),
+		Identity: f.workloadIdentity, QuotaFile: plugin.quotaFile(),
 		StdoutPath: task.StdoutPath, StderrPath: task.StderrPath,
 		MappedPorts: mappedPorts(task.Network),
 		Slots:       f.identity.Slots,
@@ -40,7 +41,10 @@ func launchSpec(plugin pluginConfig, task *nomadplugin.Task, f facts) (spec api.
 		Config: f.config, Job: task.JobID, Devices: f.devices,
 		Env:     f.account.TaskEnv(spec.Sandbox.TaskDir, task.Env, f.environ),
 		LogDir:  filepath.Join(task.AllocDir, "alloc", "logs", task.Name),
-		Address: f.address, Bridged: task.Network.Namespace != "",
+		Address: f.address, Bridged: task.Network.Namespace != "", InfiniBand: f.infiniBand,
+	}
+	if len(spec.Sandbox.DeniedDevices) > 0 {
+		spec.Task.OwnHostID = f.memberID
 	}
 	if !spec.Task.Bridged {
 		spec.Task.Interface = cmp.Or(f.config.Interface, f.nic)

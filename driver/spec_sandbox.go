@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"math"
 	"path/filepath"
-	"strings"
 
 	"nomad-driver-elastic/internal/host/sandbox"
 	"nomad-driver-elastic/internal/nomadplugin"
@@ -69,8 +68,7 @@ func taskMounts(given []nomadplugin.Mount) (mounts []sandbox.Mount, err error) {
 
 func taskDevices(given []nomadplugin.DeviceNode) (granted []sandbox.Device) {
 	for _, node := range given {
-		readOnly := node.Permissions != "" && !strings.Contains(node.Permissions, "w")
-		granted = append(granted, sandbox.Device{HostPath: node.HostPath, TaskPath: node.TaskPath, ReadOnly: readOnly})
+		granted = append(granted, sandbox.Device{HostPath: node.HostPath, TaskPath: node.TaskPath, ReadOnly: node.ReadOnly()})
 	}
 	return granted
 }

@@ -19,7 +19,9 @@ func (d *driver) StartTask(ctx context.Context, task *nomadplugin.Task) (stored 
 	if err != nil {
 		return stored, refuse(task, err)
 	}
-
+	if err := d.restoreDevices(task); err != nil {
+		return stored, refuse(task, err)
+	}
 	facts, err := d.gatherFacts(ctx, s, task)
 	if err != nil {
 		return stored, refuse(task, err)
@@ -28,7 +30,7 @@ func (d *driver) StartTask(ctx context.Context, task *nomadplugin.Task) (stored 
 	if err != nil {
 		return stored, refuse(task, err)
 	}
-	h, err := d.launch(s, task, spec)
+	h, err := d.launch(task, spec)
 	if err != nil {
 		return stored, refuse(task, err)
 	}
@@ -36,12 +38,9 @@ func (d *driver) StartTask(ctx context.Context, task *nomadplugin.Task) (stored 
 }
 
 // launch starts the agent, and leaves nothing behind if that fails.
-func (d *driver) launch(s *settings, task *nomadplugin.Task, spec api.Spec) (handle, error) {
+func (d *driver) launch(task *nomadplugin.Task, spec api.Spec) (handle, error) {
 	if _, err := d.task(task.ID); err == nil {
 		return handle{}, fmt.Errorf("task %q was started already", task.ID)
-	}
-	if err := s.prepareStateDir(); err != nil {
-		return handle{}, retryable(err)
 	}
 	agent, err := api.Launch(spec)
 	if err != nil {

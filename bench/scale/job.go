@@ -47,7 +47,7 @@ type node struct {
 }
 
 func (j *job) add() error {
-	client, transport, err := j.meter.client(j.address)
+	client, transport, err := j.meter.client(j.address, len(j.members))
 	if err != nil {
 		return err
 	}

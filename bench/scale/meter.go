@@ -2,6 +2,7 @@ package main
 
 import (
 	"io"
+	"net"
 	"net/http"
 	"strings"
 	"sync"
@@ -16,9 +17,10 @@ type meter struct {
 	requests, idle, received atomic.Int64
 }
 
-// client returns a client of its own for one member, set up as the agent's is.
-func (m *meter) client(address string) (*consul.Client, *http.Transport, error) {
-	transport := &http.Transport{MaxIdleConnsPerHost: 6, DisableCompression: true}
+// client returns a client of its own for one member. Each stands for a machine, and so has its own address.
+func (m *meter) client(address string, index int) (*consul.Client, *http.Transport, error) {
+	dialer := &net.Dialer{LocalAddr: &net.TCPAddr{IP: net.IPv4(127, 1, byte(index>>8), byte(index))}}
+	transport := &http.Transport{DialContext: dialer.DialContext, MaxIdleConnsPerHost: 4, DisableCompression: true}
 	metered := &http.Client{Transport: &tap{meter: m, next: transport}}
 	client, err := consul.NewClient(&consul.Config{Address: address, HttpClient: metered})
 	return client, transport, err

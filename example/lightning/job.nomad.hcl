@@ -14,6 +14,12 @@ job "lightning" {
   group "workers" {
     count = 2
 
+    # A member trains on while its Nomad client is away.
+    disconnect {
+      lost_after = "12h"
+      reconcile  = "keep_original"
+    }
+
     task "train" {
       driver = "elastic"
 

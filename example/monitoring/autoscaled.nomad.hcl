@@ -46,6 +46,12 @@ job "backfill" {
       }
     }
 
+    # A member trains on while its Nomad client is away.
+    disconnect {
+      lost_after = "12h"
+      reconcile  = "keep_original"
+    }
+
     task "train" {
       driver       = "elastic"
       kill_timeout = "45s"

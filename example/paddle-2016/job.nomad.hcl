@@ -57,6 +57,12 @@ job "paddle-2016" {
         read_only = true
       }
 
+      # A member trains on while its Nomad client is away.
+      disconnect {
+        lost_after = "12h"
+        reconcile  = "keep_original"
+      }
+
       task "paddle" {
         driver = "elastic"
 

@@ -19,6 +19,12 @@ job "paddle-ps" {
     content {
       count = group.value
 
+      # A member trains on while its Nomad client is away.
+      disconnect {
+        lost_after = "12h"
+        reconcile  = "keep_original"
+      }
+
       task "train" {
         driver = "elastic"
 

@@ -34,6 +34,12 @@ job "paddle-static" {
         value     = "${group.value},127.0.0.1"
       }
 
+      # A member trains on while its Nomad client is away.
+      disconnect {
+        lost_after = "12h"
+        reconcile  = "keep_original"
+      }
+
       task "train" {
         driver = "elastic"
 

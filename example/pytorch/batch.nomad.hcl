@@ -35,6 +35,12 @@ job "train" {
       delay    = "1s"
     }
 
+    # A member trains on while its Nomad client is away.
+    disconnect {
+      lost_after = "12h"
+      reconcile  = "keep_original"
+    }
+
     task "train" {
       driver = "elastic"
 

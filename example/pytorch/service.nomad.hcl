@@ -31,6 +31,12 @@ job "train-service" {
   group "workers" {
     count = 2
 
+    # A member trains on while its Nomad client is away.
+    disconnect {
+      lost_after = "12h"
+      reconcile  = "keep_original"
+    }
+
     task "train" {
       driver = "elastic"
 

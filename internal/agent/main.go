@@ -11,13 +11,17 @@ import (
 	"os"
 	"os/signal"
 	"runtime/debug"
+	"sync/atomic"
 	"syscall"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"nomad-driver-elastic/internal/agent/api"
 	"nomad-driver-elastic/internal/agent/worker"
 	"nomad-driver-elastic/internal/base/version"
 	"nomad-driver-elastic/internal/base/wake"
+	"nomad-driver-elastic/internal/cluster/client"
 	"nomad-driver-elastic/internal/core/run"
 	"nomad-driver-elastic/internal/host/sandbox"
 )
@@ -43,6 +47,9 @@ type agent struct {
 	events  outbox
 	log     decisionLog
 	claimed wake.Signal
+	clients *client.Source
+
+	stoppedByNomad atomic.Bool
 }
 
 // Main runs an agent whose Spec is on standard input, and returns the process's exit code.
@@ -65,7 +72,11 @@ func Main() int {
 	_ = verdict.Close()
 
 	go func() {
-		slog.Info("Got a signal", "signal", <-terminated)
+		name := unix.SignalName((<-terminated).(syscall.Signal))
+		slog.Info("Got a signal", "signal", name)
+		if !a.stoppedByNomad.Load() {
+			a.pool.Interrupt(name)
+		}
 		a.leave(a.spec.Self.Policy.StopGrace + 2*time.Second)
 	}()
 	exit := run.Exit{Code: 1, Message: "Nomad never took charge of the task"}
@@ -120,6 +131,9 @@ func (a *agent) start(input io.Reader) (err error) {
 		Stdout: stdout, Stderr: stderr, MappedPorts: spec.MappedPorts, Notify: a.events.add,
 	})
 	if err != nil {
+		return err
+	}
+	if a.clients, err = connect(spec); err != nil {
 		return err
 	}
 	if spec.Traits.Static {

@@ -16,7 +16,11 @@ func (a *agent) serve() error {
 	routes.HandleFunc("GET /v1/events", a.streamEvents)
 	routes.HandleFunc("GET /v1/status", a.status)
 	routes.HandleFunc("POST "+taskexec.Path, a.exec)
-	routes.Handle("POST /v1/stop", accept(func(r api.StopRequest) { a.leave(r.Within) }))
+	routes.Handle("POST /v1/stop", accept(func(r api.StopRequest) {
+		a.stoppedByNomad.Store(true)
+		a.leave(r.Within)
+	}))
+	routes.Handle("POST /v1/credentials", accept(a.clients.Renew))
 	routes.Handle("POST /v1/signal", accept(func(r api.SignalRequest) { a.pool.Signal(r.Signal) }))
 	return a.spec.Dir.WithSocket(func(path string) error {
 		listener, err := net.Listen("unix", path)

@@ -74,11 +74,11 @@ func (t target) connectTo(consulAddress string) (cluster *remote.Cluster, err er
 		return nil, fmt.Errorf("--prefix %q: want the prefix in the driver's config", os.Getenv("ELASTIC_PREFIX"))
 	}
 	if cluster.Nomad, err = (client.Settings{}).Nomad(); err != nil {
-		return nil, fmt.Errorf("the settings for Nomad: %w", cmp.Or(errors.Unwrap(err), err))
+		return nil, fmt.Errorf("the settings for Nomad: %w", err)
 	}
 	// As a setting, the token also wins over CONSUL_HTTP_TOKEN_FILE.
 	if cluster.Consul, err = (client.Settings{Address: consulAddress, Token: t.given("consul-token")}).Consul(); err != nil {
-		return nil, fmt.Errorf("the settings for Consul: %w", cmp.Or(errors.Unwrap(err), err))
+		return nil, fmt.Errorf("the settings for Consul: %w", err)
 	}
 	return cluster, nil
 }

@@ -22,13 +22,16 @@ func (p *Plugin) Reserve(ids []string) (nomadplugin.Reservation, error) {
 	if err != nil {
 		return nomadplugin.Reservation{}, err
 	}
-	reservation := nomadplugin.Reservation{Env: environment(chosen)}
+	var reservation nomadplugin.Reservation
+	var files grant.Files
 	seen := map[any]bool{}
 	for _, e := range chosen {
 		for _, path := range slices.Concat(e.Own, e.Shared) {
 			if !seen[path] {
 				reservation.Nodes = append(reservation.Nodes,
 					nomadplugin.DeviceNode{HostPath: path.Host, TaskPath: path.Task, Permissions: path.Permissions})
+				readOnly := reservation.Nodes[len(reservation.Nodes)-1].ReadOnly()
+				files.Nodes = append(files.Nodes, grant.File{Host: path.Host, Task: path.Task, ReadOnly: readOnly})
 			}
 			seen[path] = true
 		}
@@ -36,10 +39,12 @@ func (p *Plugin) Reserve(ids []string) (nomadplugin.Reservation, error) {
 			if !seen[mount] {
 				reservation.Mounts = append(reservation.Mounts,
 					nomadplugin.Mount{HostPath: mount.Host, TaskPath: mount.Task, ReadOnly: mount.ReadOnly})
+				files.Mounts = append(files.Mounts, grant.File(mount))
 			}
 			seen[mount] = true
 		}
 	}
+	reservation.Env = environment(chosen, files)
 	return reservation, nil
 }
 
@@ -67,11 +72,11 @@ func choose(entries []entry, ids []string) ([]entry, error) {
 }
 
 // environment sets the vendor's variable as well as the driver's, so that other drivers can use the devices.
-func environment(chosen []entry) map[string]string {
+func environment(chosen []entry, files grant.Files) map[string]string {
 	first := chosen[0]
 	granted := grant.Reservation{
 		Devices:  grant.Devices{Vendor: first.Group.Vendor, Type: first.Group.Type, VisibleEnv: first.VisibleEnv, MIG: first.MIG},
-		Renumber: first.Renumber,
+		Renumber: first.Renumber, Files: files,
 	}
 	env := map[string]string{}
 	for i, e := range chosen {

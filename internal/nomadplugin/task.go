@@ -1,6 +1,10 @@
 package nomadplugin
 
-import "nomad-driver-elastic/internal/nomadplugin/pb"
+import (
+	"strings"
+
+	"nomad-driver-elastic/internal/nomadplugin/pb"
+)
 
 // Task is what Nomad says of a task that it starts or recovers.
 type Task struct {
@@ -51,6 +55,11 @@ type DeviceNode struct {
 	HostPath, TaskPath string
 	// Permissions is some of the letters "rwm", as a cgroup takes them.
 	Permissions string
+}
+
+// ReadOnly reports whether the task may not write to the device.
+func (n DeviceNode) ReadOnly() bool {
+	return n.Permissions != "" && !strings.Contains(n.Permissions, "w")
 }
 
 // Network is the network block of a task's group.

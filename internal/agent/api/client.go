@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"nomad-driver-elastic/internal/base/retry"
+	"nomad-driver-elastic/internal/cluster/client"
 )
 
 // resultPatience is how long to keep trying to read the result of an agent that has ended.
@@ -98,6 +99,11 @@ func (c *Client) Stop(ctx context.Context, within time.Duration) error {
 // Signal sends a signal to each worker.
 func (c *Client) Signal(ctx context.Context, signal syscall.Signal) error {
 	return c.post(ctx, "/v1/signal", SignalRequest{signal})
+}
+
+// Renew gives the agent the plugin's present tokens and certificates. The first release refuses that.
+func (c *Client) Renew(ctx context.Context, credentials client.Credentials) error {
+	return c.post(ctx, "/v1/credentials", credentials)
 }
 
 // Status asks what the member is doing.

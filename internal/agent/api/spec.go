@@ -28,6 +28,10 @@ type Spec struct {
 	Nomad  client.Settings
 	// ClientEnv holds the operator's CONSUL_* and NOMAD_* variables.
 	ClientEnv map[string]string
+	// Identity is the task's workload identity, if its jobspec hands that out.
+	Identity string
+	// QuotaFile is where the node's processes count their connections.
+	QuotaFile string
 
 	Self    run.Profile
 	Slots   []run.Slot

@@ -44,6 +44,7 @@ func (g *workerGroup) run() {
 	// Generation numbers recur when a job runs again in the same allocation.
 	dir := filepath.Join(p.config.ScratchDir, fmt.Sprintf("generation-%d-%.6s", g.generation.Number, rand.Text()))
 	succeeded := g.work(dir)
+	overdue := g.reportOverdue()
 	broken := g.sweep()
 	g.stop.abort()
 	for _, w := range g.workers {
@@ -54,7 +55,11 @@ func (g *workerGroup) run() {
 		broken = err
 	}
 	p.update(g, func(state *run.Workers) {
-		*state = run.Workers{Succeeded: succeeded, Failure: state.Failure, Ports: reserved, Broken: state.Broken}
+		*state = run.Workers{
+			// At a shutdown the workers get a signal of their own, on which many save and exit 0.
+			Succeeded: succeeded && p.interrupted == "",
+			Failure:   state.Failure, Overdue: overdue, Ports: reserved, Broken: state.Broken,
+		}
 		if broken != nil {
 			state.Broken = broken.Error()
 		}
@@ -100,6 +105,27 @@ func (g *workerGroup) work(dir string) bool {
 	}
 	working.Wait()
 	return !slices.Contains(succeeded, false)
+}
+
+// reportOverdue tells of the workers that ran out of time to checkpoint. It returns for how many
+// stop_grace was too short.
+func (g *workerGroup) reportOverdue() int {
+	var ranks []int
+	for _, w := range g.workers {
+		if w.overdue {
+			ranks = append(ranks, w.launch.Rank)
+		}
+	}
+	order, _ := g.stop.read()
+	stopGrace := g.pool.config.Task.Config.Policy.StopGrace
+	if len(ranks) == 0 || order.Limit == "" || stopGrace == 0 {
+		return 0
+	}
+	g.pool.events.post(overdueEvent(ranks, order.Limit, stopGrace))
+	if order.Limit != run.StopGraceLimit {
+		return 0
+	}
+	return len(ranks)
 }
 
 func (g *workerGroup) sweep() error {

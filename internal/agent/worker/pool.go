@@ -58,6 +58,8 @@ type Pool struct {
 	// launching is true until the group has taken its warm interpreters.
 	launching bool
 	closed    bool
+	// interrupted is run.Workers.Interrupted.
+	interrupted string
 }
 
 // NewPool reserves ports and begins to warm interpreters.
@@ -116,6 +118,13 @@ func (p *Pool) Stop(s run.Stop) {
 	}
 }
 
+// Interrupt notes that the agent was told to end by a signal. From then on no exit counts as success.
+func (p *Pool) Interrupt(signal string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.interrupted = signal
+}
+
 // Signal sends a signal to each worker, and not to its children.
 func (p *Pool) Signal(sig syscall.Signal) {
 	if g := p.running(); g != nil {
@@ -136,6 +145,7 @@ func (p *Pool) State() run.Workers {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	state := p.state
+	state.Interrupted = p.interrupted
 	if state.Failure != nil {
 		state.Failure = new(*state.Failure)
 	}

@@ -15,6 +15,7 @@ import (
 	"nomad-driver-elastic/internal/core/jobspec"
 	"nomad-driver-elastic/internal/core/run"
 	"nomad-driver-elastic/internal/host/sandbox"
+	"nomad-driver-elastic/internal/host/users"
 )
 
 const patience = time.Minute
@@ -65,7 +66,7 @@ func newRig(t *testing.T, workers int, job jobspec.Config, given files, adjust .
 	t.Helper()
 	r := &rig{t: t, dir: t.TempDir()}
 	given.write(t, r.dir)
-	user, err := sandbox.ResolveUser("", "root", true)
+	user, err := users.Policy{DefaultUser: "root", AllowRoot: true}.Resolve(users.Task{}, "")
 	must(t, err)
 	box, err := sandbox.Open(sandbox.Spec{ID: r.dir, User: user, TaskDir: r.dir})
 	must(t, err)

@@ -2,6 +2,8 @@ package worker
 
 import (
 	"context"
+	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -39,14 +41,28 @@ func (o *stopOrder) give(s run.Stop) {
 	switch deadline := now.Add(s.Grace); {
 	case o.timer == nil:
 		o.at, o.deadline, o.timer = now, deadline, time.AfterFunc(s.Grace, o.expire)
+		o.merged.Limit = s.Limit
 	case deadline.Before(o.deadline):
-		o.deadline = deadline
+		o.deadline, o.merged.Limit = deadline, s.Limit
 		o.timer.Reset(s.Grace)
 	}
 	if s.Grace <= 0 {
 		o.expire()
 	}
 	o.begin()
+}
+
+// overdueEvent tells of workers that were killed when their time to checkpoint was over.
+func overdueEvent(ranks []int, limit run.GraceLimit, stopGrace time.Duration) string {
+	who := fmt.Sprintf("Rank %d was", slices.Min(ranks))
+	if len(ranks) > 1 {
+		who = fmt.Sprintf("Rank %d and %d more were", slices.Min(ranks), len(ranks)-1)
+	}
+	setting, advice := fmt.Sprintf("stop_grace = %s", stopGrace), "stop_grace, and kill_timeout above it"
+	if limit == run.KillTimeoutLimit {
+		setting, advice = "kill_timeout", "kill_timeout, and the client's max_kill_timeout"
+	}
+	return fmt.Sprintf("%s killed when %s ran out, so a checkpoint may be torn. Raise %s", who, setting, advice)
 }
 
 // read returns the orders so far, and when the first came.

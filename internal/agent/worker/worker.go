@@ -35,6 +35,8 @@ type worker struct {
 	process    *sandbox.Process
 	relay      *output.Relay
 	transcript cause.Transcript
+	// overdue is true if it was still there at the end of its grace.
+	overdue bool
 
 	// These are for finding hangs. progress is nil without hang_timeout.
 	progress  *hang.Progress
@@ -86,6 +88,7 @@ func (w *worker) supervise() bool {
 		}
 	}
 	exit, killed := w.terminate()
+	w.overdue = killed
 	if raised != nil {
 		raised.Detail = cause.Detail(raised.Detail + "\n[elastic] It did not exit after this error, and was stopped.")
 		w.blame(newFailure(exit, *raised))

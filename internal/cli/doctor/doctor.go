@@ -62,12 +62,23 @@ func examineConsul(ctx context.Context, cluster *remote.Cluster) []Finding {
 		return []Finding{failed(Failure, "", cluster.ConsulError(err, "read"))}
 	}
 	findings := []Finding{ok("Consul has a leader, and the token can read under %s/", cluster.Prefix)}
-	// Deleting a key that never exists needs the right to write, and changes nothing.
-	_, _, err := cluster.Consul.KV().DeleteCAS(&consul.KVPair{Key: cluster.Prefix + "/.probe", ModifyIndex: 1}, (&consul.WriteOptions{}).WithContext(ctx))
-	if err != nil {
-		return append(findings, failed(Warning, " for a write, so scale and clean will not work", cluster.ConsulError(err, "write")))
+	if err := probeWrite(ctx, cluster); err != nil {
+		findings = append(findings, failed(Warning, " for a write, so scale and clean will not work", cluster.ConsulError(err, "write")))
+	} else {
+		findings = append(findings, ok("The Consul token can write there"))
 	}
-	return append(findings, ok("The Consul token can write there"))
+	if probeWrite(client.Anonymous(ctx), cluster) == nil {
+		findings = append(findings, Finding{Warning, "Consul takes writes there without a token, so any worker can change or end any job's run",
+			`turn on Consul's ACLs with default_policy = "deny", and give the driver a token`})
+	}
+	return findings
+}
+
+// probeWrite deletes a key that never exists, which needs the right to write and changes nothing.
+func probeWrite(ctx context.Context, cluster *remote.Cluster) error {
+	pair := &consul.KVPair{Key: cluster.Prefix + "/.probe", ModifyIndex: 1}
+	_, _, err := cluster.Consul.KV().DeleteCAS(pair, (&consul.WriteOptions{}).WithContext(ctx))
+	return err
 }
 
 func examineNomad(ctx context.Context, cluster *remote.Cluster) []Finding {
@@ -86,7 +97,7 @@ func examineNomad(ctx context.Context, cluster *remote.Cluster) []Finding {
 	if err != nil {
 		return append(findings, failed(Warning, ", so the nodes were not checked", remote.NomadRuleError(err, `node { policy = "read" }`)))
 	}
-	return append(findings, examineNodes(nodes, cluster.Prefix)...)
+	return slices.Concat(findings, examineNodes(nodes, cluster.Prefix), examineUsers(ctx, cluster, nodes))
 }
 
 func examineNamespace(ctx context.Context, cluster *remote.Cluster) []Finding {

@@ -16,7 +16,7 @@ import (
 
 const (
 	attributePrefix = "driver." + nomadjob.DriverName + "."
-	shownNodes      = 5
+	shownNames      = 5
 )
 
 // examineNodes says each thing once, with the nodes that it holds for.
@@ -39,7 +39,7 @@ func examineNodes(nodes []*nomad.Node, prefix string) (findings []Finding) {
 		}
 	}
 	for i, finding := range findings {
-		findings[i].What = nameNodes(affected[finding]) + ": " + finding.What
+		findings[i].What = nameSome(affected[finding]) + ": " + finding.What
 	}
 	if usable == 0 {
 		return append(findings, Finding{Failure, "No node can run elastic tasks", "start a Nomad client with nomad-driver-elastic in its plugin_dir"})
@@ -55,9 +55,9 @@ func examineNodes(nodes []*nomad.Node, prefix string) (findings []Finding) {
 	return findings
 }
 
-func nameNodes(names []string) string {
-	if len(names) > shownNodes {
-		return fmt.Sprintf("%s and %d more", strings.Join(names[:shownNodes], ", "), len(names)-shownNodes)
+func nameSome(names []string) string {
+	if len(names) > shownNames {
+		return fmt.Sprintf("%s and %d more", strings.Join(names[:shownNames], ", "), len(names)-shownNames)
 	}
 	return strings.Join(names, ", ")
 }
@@ -91,6 +91,10 @@ func examineDriver(node *nomad.Node, prefix string) (findings []Finding) {
 	} else if theirs := node.Attributes[attributePrefix+"prefix"]; theirs != prefix {
 		findings = append(findings, Finding{Failure, fmt.Sprintf("the driver's prefix is %q, and this command's is %q", theirs, prefix),
 			"give every driver one prefix, and set ELASTIC_PREFIX to it"})
+	}
+	if limit := node.Attributes[attributePrefix+"locked_memory"]; limit != "" && limit != "unlimited" {
+		findings = append(findings, Finding{Warning, "workers may lock only " + limit + " of memory, which is too little for InfiniBand and RoCE",
+			"set LimitMEMLOCK=infinity in Nomad's service unit, and restart Nomad there"})
 	}
 	if missing := notEnforced(node); len(missing) > 0 {
 		findings = append(findings, Finding{Warning, "not enforced: " + strings.Join(missing, ", "),

@@ -1,6 +1,7 @@
 package doctor
 
 import (
+	"strings"
 	"testing"
 
 	nomad "github.com/hashicorp/nomad/api"
@@ -21,5 +22,16 @@ func TestNotEnforcedComesFromAttributes(t *testing.T) {
 	findings := examineDriver(node, "elastic")
 	if len(findings) != 1 || findings[0].Severity != Warning || findings[0].What != "not enforced: memory limits, network" {
 		t.Errorf("got %v", findings)
+	}
+}
+
+func TestLowLockedMemoryIsAWarning(t *testing.T) {
+	for limit, count := range map[string]int{"unlimited": 0, "8192 KiB": 1} {
+		findings := examineDriver(&nomad.Node{Attributes: map[string]string{
+			"driver.elastic.version": version.Version, "driver.elastic.prefix": "elastic", "driver.elastic.locked_memory": limit,
+		}}, "elastic")
+		if len(findings) != count || count > 0 && !strings.Contains(findings[0].What, limit) {
+			t.Errorf("%s gave %v", limit, findings)
+		}
 	}
 }

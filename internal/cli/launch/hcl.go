@@ -32,6 +32,10 @@ func (j *Job) HCL() string {
 	reschedule.number("attempts", 3)
 	reschedule.text("interval", "1h")
 	reschedule.text("delay", "5s")
+	group.comment("A member trains on while its Nomad client is away.")
+	disconnect := body{group.AppendNewBlock("disconnect", nil).Body()}
+	disconnect.text("lost_after", "12h")
+	disconnect.text("reconcile", "keep_original")
 
 	j.writeTask(group.labelledBlock("task", "train"))
 	return string(file.Bytes())

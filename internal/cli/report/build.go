@@ -25,7 +25,7 @@ func OfAll(listing remote.Listing, now time.Time) List {
 // Of describes a job.
 func Of(facts *remote.Facts, now time.Time) Job {
 	job := Job{
-		Format: Format, Namespace: facts.ID.Namespace, Job: facts.ID.Job, Service: facts.ID.Service(),
+		Format: Format, Namespace: facts.ID.Namespace, Job: facts.ID.Job, Service: cmp.Or(facts.Keys.Service, facts.ID.Service()),
 		Roles: []Role{}, History: []Generation{}, Warnings: warnings(facts),
 	}
 	record := facts.Run()

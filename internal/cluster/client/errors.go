@@ -33,6 +33,8 @@ const (
 	Denied Kind = "denied"
 	// Invalid means that the request was turned down for its content, and changed nothing.
 	Invalid Kind = "invalid"
+	// BadKey means that Consul does not take a key's name.
+	BadKey Kind = "bad key"
 	// Conflict means that the job's modify index is not the one that the request named.
 	Conflict Kind = "conflict"
 
@@ -108,6 +110,8 @@ func kindOfReply(status int, body string) Kind {
 		return NoLeader
 	case strings.Contains(body, "HTTP request to an HTTPS server"):
 		return TLSRequired
+	case strings.Contains(body, "invalid key name, keys should respect"):
+		return BadKey
 	case strings.Contains(body, nomad.RegisterEnforceIndexErrPrefix):
 		return Conflict
 	case strings.Contains(body, "Unknown allocation"):

@@ -81,6 +81,7 @@ func TestKindOfReplies(t *testing.T) {
 		{500, `rpc error: Unknown allocation "6a1f"`, client.UnknownAllocation},
 		{500, "open /alloc/logs/train: no such file or directory", client.NoFile},
 		{500, "open /alloc/logs/train: permission denied", client.Other},
+		{500, `invalid key name, keys should respect the "^[a-zA-Z0-9,_./\\-?&=]+$" format`, client.BadKey},
 		{500, "No known Consul servers", client.NoLeader},
 		{429, "rate limit exceeded, try a different server", client.TooManyRequests},
 	} {

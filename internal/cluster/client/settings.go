@@ -3,9 +3,13 @@ package client
 
 import (
 	"cmp"
+	"crypto/tls"
+	"errors"
 	"fmt"
 	"net/http"
+	"net/url"
 	"os"
+	"path/filepath"
 	"strings"
 
 	consul "github.com/hashicorp/consul/api"
@@ -22,73 +26,127 @@ type Settings struct {
 	KeyFile   string `json:"key_file,omitempty"`
 }
 
-// Consul returns a client for the settings.
-func (s Settings) Consul() (*consul.Client, error) {
-	return s.consulOver(consul.DefaultConfig().Transport)
-}
+// Consul returns a client for a short-lived process.
+func (s Settings) Consul() (*consul.Client, error) { return NewSource(s, Settings{}, "").Consul() }
 
-// consulOver takes the transport, since Consul's client has no way to close its connections.
-func (s Settings) consulOver(transport *http.Transport) (*consul.Client, error) {
-	config := consul.DefaultConfig()
-	config.Transport = transport
-	config.Address = cmp.Or(s.Address, config.Address)
-	if s.CAFile != "" || s.CertFile != "" {
-		config.Scheme = "https"
-	}
-	config.TLSConfig.CAFile = cmp.Or(s.CAFile, config.TLSConfig.CAFile)
-	config.TLSConfig.CertFile = cmp.Or(s.CertFile, config.TLSConfig.CertFile)
-	config.TLSConfig.KeyFile = cmp.Or(s.KeyFile, config.TLSConfig.KeyFile)
-	// A member keeps two watches open and writes beside them.
-	config.Transport.MaxIdleConnsPerHost = 6
-	// Compressing a reply costs Consul more time than the local hop saves.
-	config.Transport.DisableCompression = true
-	token, err := s.token("consul")
-	if err != nil {
+// Nomad returns a client for a short-lived process. Unlike a Source's, it can reach other nodes for logs.
+func (s Settings) Nomad() (*nomad.Client, error) {
+	config := s.nomadConfig()
+	address, addressErr := s.nomadAddress()
+	token, tokenErr := s.forNomad().token("nomad")
+	if err := errors.Join(addressErr, tokenErr); err != nil {
 		return nil, err
 	}
-	if token != "" {
-		config.Token, config.TokenFile = token, ""
-	}
-	client, err := consul.NewClient(config)
+	config.Address, config.SecretID = address.String(), token
+	client, err := nomad.NewClient(config)
 	if err != nil {
-		return nil, fmt.Errorf("consul block: %w", err)
+		return nil, fmt.Errorf("the certificates for Nomad: %w", err)
 	}
 	return client, nil
 }
 
-// Nomad returns a client for the settings.
-func (s Settings) Nomad() (*nomad.Client, error) {
+// CheckAddresses refuses an address that cannot work, whatever is written to a file later.
+func CheckAddresses(consulSettings, nomadSettings Settings) (err error) {
+	if consulSettings.Address != "" {
+		_, err = consulSettings.consulAddress()
+	}
+	if err == nil && nomadSettings.Address != "" {
+		_, err = nomadSettings.nomadAddress()
+	}
+	return err
+}
+
+func (s Settings) addressField(block, variable string) string {
+	if s.Address == "" {
+		return variable
+	}
+	return block + ".address"
+}
+
+func (s Settings) consulAddress() (*url.URL, error) {
+	config := consul.DefaultConfig()
+	secure := config.Scheme == "https" || s.CAFile != "" || s.CertFile != ""
+	address, err := parseAddress(s.addressField("consul", consul.HTTPAddrEnvName), cmp.Or(s.Address, config.Address), secure)
+	// To Consul's own command, too, a request for TLS wins over http://.
+	if err == nil && secure && address.Scheme == "http" {
+		address.Scheme = "https"
+	}
+	return address, err
+}
+
+func (s Settings) nomadAddress() (*url.URL, error) {
+	typed := cmp.Or(s.Address, os.Getenv("NOMAD_ADDR"))
+	secure := s.nomadConfig().TLSConfig.CACert != ""
+	if typed == "" {
+		typed, secure = "127.0.0.1:4646", s.CAFile != "" || s.CertFile != ""
+	}
+	return parseAddress(s.addressField("nomad", "NOMAD_ADDR"), typed, secure)
+}
+
+func (s Settings) nomadConfig() *nomad.Config {
 	config := nomad.DefaultConfig()
-	config.Address = cmp.Or(s.Address, config.Address)
 	config.TLSConfig.CACert = cmp.Or(s.CAFile, config.TLSConfig.CACert)
 	config.TLSConfig.ClientCert = cmp.Or(s.CertFile, config.TLSConfig.ClientCert)
 	config.TLSConfig.ClientKey = cmp.Or(s.KeyFile, config.TLSConfig.ClientKey)
-	if !strings.Contains(config.Address, "://") {
-		scheme := "http://"
-		if config.TLSConfig.CACert != "" {
-			scheme = "https://"
+	return config
+}
+
+// forConsul fills in the credentials that the variables give.
+func (s Settings) forConsul() Settings {
+	if s.Token == "" && s.TokenFile == "" {
+		if s.TokenFile = os.Getenv(consul.HTTPTokenFileEnvName); s.TokenFile == "" {
+			s.Token = os.Getenv(consul.HTTPTokenEnvName)
 		}
-		config.Address = scheme + config.Address
 	}
-	token, err := s.token("nomad")
-	if err != nil {
-		return nil, err
+	return s.withFiles(consul.HTTPCAFile, consul.HTTPClientCert, consul.HTTPClientKey)
+}
+
+// forNomad fills in the credentials that the variables give.
+func (s Settings) forNomad() Settings {
+	if s.Token == "" && s.TokenFile == "" {
+		s.Token = os.Getenv("NOMAD_TOKEN")
 	}
-	config.SecretID = cmp.Or(token, config.SecretID)
-	client, err := nomad.NewClient(config)
-	if err != nil {
-		return nil, fmt.Errorf("nomad block: %w", err)
+	return s.withFiles("NOMAD_CACERT", "NOMAD_CLIENT_CERT", "NOMAD_CLIENT_KEY")
+}
+
+func (s Settings) withFiles(caVariable, certVariable, keyVariable string) Settings {
+	s.CAFile = cmp.Or(s.CAFile, os.Getenv(caVariable))
+	s.CertFile = cmp.Or(s.CertFile, os.Getenv(certVariable))
+	s.KeyFile = cmp.Or(s.KeyFile, os.Getenv(keyVariable))
+	return s
+}
+
+func (s Settings) consulTLS() (*tls.Config, error) {
+	config := consul.DefaultConfig().TLSConfig
+	config.CAFile, config.CertFile, config.KeyFile = s.CAFile, s.CertFile, s.KeyFile
+	return consul.SetupTLSConfig(&config)
+}
+
+func (s Settings) nomadTLS() (*tls.Config, error) {
+	config := &tls.Config{MinVersion: tls.VersionTLS12}
+	carrier := &http.Client{Transport: &http.Transport{TLSClientConfig: config}}
+	return config, nomad.ConfigureTLS(carrier, s.nomadConfig().TLSConfig)
+}
+
+// files returns the paths that the credentials are read from. caDirVariable may name a directory of authorities.
+func (s Settings) files(caDirVariable string) []string {
+	paths := []string{s.TokenFile, s.CAFile, s.CertFile, s.KeyFile}
+	if dir := os.Getenv(caDirVariable); dir != "" {
+		entries, _ := os.ReadDir(dir) // reading the certificates reports a missing directory
+		for _, entry := range entries {
+			paths = append(paths, filepath.Join(dir, entry.Name()))
+		}
 	}
-	return client, nil
+	return paths
 }
 
 func (s Settings) token(block string) (string, error) {
 	if s.Token != "" || s.TokenFile == "" {
-		return s.Token, nil
+		return strings.TrimSpace(s.Token), nil
 	}
 	content, err := os.ReadFile(s.TokenFile)
 	if err != nil {
 		return "", fmt.Errorf("%s.token_file = %q: %w", block, s.TokenFile, err)
 	}
-	return strings.TrimSpace(string(content)), nil
+	return strings.TrimSpace(strings.TrimPrefix(string(content), "\ufeff")), nil
 }

@@ -1,100 +1,107 @@
 package client
 
 import (
-	"crypto/sha256"
-	"fmt"
-	"os"
-	"path/filepath"
+	"net/http"
 	"sync"
 
 	consul "github.com/hashicorp/consul/api"
 	nomad "github.com/hashicorp/nomad/api"
 )
 
-// Source gives a long-lived process clients with current tokens and certificates. It makes a client
-// at first use, and another only when one of its files has changed. So ask it for each piece of
-// work, and keep no client. It is safe for concurrent use.
+// Source gives a long-lived process its clients. Each request goes out with the token and the
+// certificates that are in their files at that moment, and within the node's quota of connections.
+// It is safe for concurrent use.
 type Source struct {
-	consulSettings, nomadSettings Settings
+	consulKeys, nomadKeys *keyring
 
-	consul cached[consul.Client]
-	nomad  cached[nomad.Client]
+	consul lazy[consul.Client]
+	nomad  lazy[nomad.Client]
 }
 
-// NewSource reads no file, as a token or certificate may be written later.
-func NewSource(consulSettings, nomadSettings Settings) *Source {
-	return &Source{consulSettings: consulSettings, nomadSettings: nomadSettings}
-}
-
-// Consul returns the current client.
-func (s *Source) Consul() (*consul.Client, error) {
-	files := s.consulSettings.files(consul.HTTPCAPath,
-		consul.HTTPTokenFileEnvName, consul.HTTPCAFile, consul.HTTPClientCert, consul.HTTPClientKey)
-	return s.consul.get(files, func() (*consul.Client, func(), error) {
-		transport := consul.DefaultConfig().Transport
-		client, err := s.consulSettings.consulOver(transport)
-		return client, transport.CloseIdleConnections, err
-	})
-}
-
-// Nomad returns the current client.
-func (s *Source) Nomad() (*nomad.Client, error) {
-	files := s.nomadSettings.files("NOMAD_CAPATH", "NOMAD_CACERT", "NOMAD_CLIENT_CERT", "NOMAD_CLIENT_KEY")
-	return s.nomad.get(files, func() (*nomad.Client, func(), error) {
-		client, err := s.nomadSettings.Nomad()
-		return client, client.Close, err
-	})
-}
-
-// files returns the paths that a client may read: those of the settings, and those that variables name.
-func (s Settings) files(dirVariable string, fileVariables ...string) []string {
-	paths := []string{s.TokenFile, s.CAFile, s.CertFile, s.KeyFile}
-	for _, name := range fileVariables {
-		paths = append(paths, os.Getenv(name))
+// NewSource reads no file, as a token or certificate may be written later. The processes that name
+// one quotaFile share one quota. With "" there is none.
+func NewSource(consulSettings, nomadSettings Settings, quotaFile string) *Source {
+	s := &Source{
+		consulKeys: &keyring{block: "consul", caDirVariable: consul.HTTPCAPath, loadTLS: Settings.consulTLS},
+		nomadKeys:  &keyring{block: "nomad", caDirVariable: "NOMAD_CAPATH", loadTLS: Settings.nomadTLS},
 	}
-	dir := os.Getenv(dirVariable)
-	entries, _ := os.ReadDir(dir) // making the client reports a missing directory
-	for _, entry := range entries {
-		paths = append(paths, filepath.Join(dir, entry.Name()))
+	s.Renew(Credentials{consulSettings.forConsul(), nomadSettings.forNomad()})
+	s.consul.create = func() (*consul.Client, error) {
+		address, err := consulSettings.consulAddress()
+		if err != nil {
+			return nil, err
+		}
+		keys, err := s.consulKeys.current()
+		if err != nil {
+			return nil, err
+		}
+		config := consul.DefaultConfig()
+		config.Address, config.Scheme, config.Token, config.TokenFile = libraryAddress(address), "http", keys.token, ""
+		config.HttpClient = &http.Client{
+			Transport: consulTransport{newConnections(s.consulKeys, address, slotFile(quotaFile), consulQuota)},
+		}
+		return consul.NewClient(config)
 	}
-	return paths
+	s.nomad.create = func() (*nomad.Client, error) {
+		address, err := nomadSettings.nomadAddress()
+		if err != nil {
+			return nil, err
+		}
+		if _, err := s.nomadKeys.current(); err != nil {
+			return nil, err
+		}
+		config := nomad.DefaultConfig()
+		config.Address = libraryAddress(address)
+		config.HttpClient = &http.Client{
+			Transport: nomadTransport{newConnections(s.nomadKeys, address, slotFile(quotaFile), nomadQuota)},
+		}
+		return nomad.NewClient(config)
+	}
+	return s
 }
 
-// cached is a client, and the digest of the files that it was made from.
-type cached[T any] struct {
-	mu        sync.Mutex
-	client    *T
-	closeIdle func()
-	digest    string
+// Consul returns the client, which may be kept.
+func (s *Source) Consul() (*consul.Client, error) { return s.consul.get() }
+
+// Nomad returns the client, which may be kept.
+func (s *Source) Nomad() (*nomad.Client, error) { return s.nomad.get() }
+
+// Credentials are the tokens and certificates of both blocks, or the files that hold them.
+type Credentials struct {
+	Consul Settings `json:"consul"`
+	Nomad  Settings `json:"nomad"`
 }
 
-func (c *cached[T]) get(files []string, connect func() (client *T, closeIdle func(), err error)) (*T, error) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	digest := digestOf(files)
-	if c.client != nil && digest == c.digest {
-		return c.client, nil
-	}
-	client, closeIdle, err := connect()
-	switch {
-	case err != nil && c.client == nil:
-		return nil, err
-	case err != nil:
-		// A renewal may be half done, with a new certificate beside the old key.
-		return c.client, nil
-	case c.client != nil:
-		// Idle connections count towards the server's limit for this address.
-		c.closeIdle()
-	}
-	c.client, c.closeIdle, c.digest = client, closeIdle, digest
-	return client, nil
+// Credentials returns those in use, with what the variables add.
+func (s *Source) Credentials() Credentials { return Credentials{s.consulKeys.get(), s.nomadKeys.get()} }
+
+// Renew replaces the credentials. The addresses stay.
+func (s *Source) Renew(with Credentials) {
+	s.consulKeys.set(with.Consul)
+	s.nomadKeys.set(with.Nomad)
 }
 
-func digestOf(files []string) string {
-	hash := sha256.New()
-	for _, path := range files {
-		content, _ := os.ReadFile(path) // making the client reports a file that it needs and cannot read
-		_, _ = fmt.Fprintf(hash, "%d:%s", len(content), content)
+// ConsulToken returns the token that the next request will have, or "".
+func (s *Source) ConsulToken() string {
+	if keys, err := s.consulKeys.current(); err == nil {
+		return keys.token
 	}
-	return string(hash.Sum(nil))
+	return ""
+}
+
+// lazy makes a client at first use, and tries again after a failure.
+type lazy[T any] struct {
+	create func() (*T, error)
+
+	mu     sync.Mutex
+	client *T
+}
+
+func (l *lazy[T]) get() (_ *T, err error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.client == nil {
+		l.client, err = l.create()
+	}
+	return l.client, err
 }

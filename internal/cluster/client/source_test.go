@@ -12,6 +12,8 @@ import (
 	"testing"
 	"time"
 
+	nomad "github.com/hashicorp/nomad/api"
+
 	"nomad-driver-elastic/internal/cluster/client"
 )
 
@@ -50,7 +52,7 @@ func TestSourceFollowsTheTokenFile(t *testing.T) {
 			server.Start()
 			defer server.Close()
 			settings := client.Settings{Address: server.URL, TokenFile: filepath.Join(t.TempDir(), "token")}
-			source := client.NewSource(settings, settings)
+			source := client.NewSource(settings, settings, "")
 			wantToken := func(token string, connections int32) {
 				t.Helper()
 				for range 5 {
@@ -70,13 +72,20 @@ func TestSourceFollowsTheTokenFile(t *testing.T) {
 			wantToken("old", 1)
 			must(t, os.Remove(settings.TokenFile))
 			wantToken("old", 1)
-			must(t, os.WriteFile(settings.TokenFile, []byte("new\n"), 0o600))
+			must(t, os.WriteFile(settings.TokenFile, nil, 0o600))
+			wantToken("old", 1)
+			must(t, os.WriteFile(settings.TokenFile, []byte("\ufeffnew\r\n"), 0o600))
 			wantToken("new", 2)
 			select {
 			case <-closed:
 			case <-time.After(time.Minute):
 				t.Error("the old client's connection is still open")
 			}
+			source.Renew(client.Credentials{})
+			wantToken("new", 2)
+			inline := client.Settings{Token: "newer"}
+			source.Renew(client.Credentials{Consul: inline, Nomad: inline})
+			wantToken("newer", 3)
 		})
 	}
 }
@@ -84,14 +93,33 @@ func TestSourceFollowsTheTokenFile(t *testing.T) {
 func TestSourceFollowsConsulsVariable(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "token")
 	t.Setenv("CONSUL_HTTP_TOKEN_FILE", path)
-	source := client.NewSource(client.Settings{}, client.Settings{})
-	must(t, os.WriteFile(path, []byte("old"), 0o600))
-	before, err := source.Consul()
+	source := client.NewSource(client.Settings{}, client.Settings{}, "")
+	for _, token := range []string{"old", "new"} {
+		must(t, os.WriteFile(path, []byte(token), 0o600))
+		if got := source.ConsulToken(); got != token {
+			t.Errorf("it has %q, want %q", got, token)
+		}
+	}
+}
+
+func TestIdentityComesBeforeTheNodesToken(t *testing.T) {
+	var sent []string
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		token := r.Header.Get("X-Nomad-Token")
+		if sent = append(sent, token); token == "weak" {
+			w.WriteHeader(http.StatusForbidden)
+		}
+		_, _ = w.Write([]byte("{}"))
+	}))
+	defer server.Close()
+	api, err := client.NewSource(client.Settings{}, client.Settings{Address: server.URL, Token: "node"}, "").Nomad()
 	must(t, err)
-	must(t, os.WriteFile(path, []byte("new"), 0o600))
-	after, err := source.Consul()
-	must(t, err)
-	if before == after {
-		t.Error("it kept the client with the old token")
+	for _, identity := range []string{"", "strong", "weak"} {
+		body, err := api.Raw().Response("/v1/job/train", new(nomad.QueryOptions).WithContext(client.WithIdentity(t.Context(), identity)))
+		must(t, err)
+		must(t, body.Close())
+	}
+	if got := strings.Join(sent, " "); got != "node strong weak node" {
+		t.Errorf("it sent %s", got)
 	}
 }

@@ -63,6 +63,23 @@ func NodeAddress(ctx context.Context, client *nomad.Client, namespace, nodeID st
 	return node.Attributes["unique.network.ip-address"], nil
 }
 
+// Probe checks that Nomad's API answers and, with needsToken, that the client may use some namespace.
+func Probe(ctx context.Context, api *nomad.Client, needsToken bool) error {
+	query := options(ctx, "")
+	// Any server will do, which spreads the load of a large cluster.
+	query.AllowStale = true
+	namespaces, _, err := api.Namespaces().List(query)
+	if err == nil && len(namespaces) == 0 {
+		err = client.ErrRefused
+	}
+	if !client.Refused(err) {
+		return err
+	} else if !needsToken {
+		return nil
+	}
+	return explain(err, "NAME")
+}
+
 func options(ctx context.Context, namespace string) *nomad.QueryOptions {
 	return (&nomad.QueryOptions{Namespace: namespace}).WithContext(ctx)
 }

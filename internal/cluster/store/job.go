@@ -14,6 +14,10 @@ import (
 
 // Job is the keys of one job. It is safe for concurrent use.
 type Job struct {
+	// Token gives the client's present token, and Notify takes task events. They are for a member, and may be nil.
+	Token  func() string
+	Notify func(event string)
+
 	client *consul.Client
 	prefix string
 	id     JobID
@@ -24,6 +28,8 @@ type Job struct {
 	run     decodedRun
 	pages   map[string][]run.Seat
 	members map[string]decodedMember
+	// service is empty until the job's claim to a name has been settled.
+	service string
 }
 
 // Open returns a job's keys under a prefix. It makes no request.
@@ -95,6 +101,9 @@ func (j *Job) explain(err error) error { return explain(err, j.prefix) }
 func explain(err error, prefix string) error {
 	if client.Refused(err) {
 		return fmt.Errorf("the Consul token was refused (%w); it needs the policy: %s", err, Policy(prefix))
+	}
+	if client.KindOf(err) == client.BadKey {
+		return fmt.Errorf("%w; Consul 1.21.5 alone refuses the keys of a job with such a name, so upgrade it", err)
 	}
 	return err
 }

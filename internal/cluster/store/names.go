@@ -5,6 +5,7 @@
 //	run           the run record, held by the coordinator's session
 //	members/<id>  one record per member, held by that member's session
 //	np, np-<role> plain text that an operator may edit
+//	service       the name of the job's service, if another job could have wanted it too
 //	seats/<hash>  pages of a large generation, named by their content
 package store
 
@@ -20,6 +21,7 @@ const DefaultPrefix = "elastic"
 
 const (
 	runKey     = "run"
+	serviceKey = "service"
 	membersDir = "members/"
 	seatsDir   = "seats/"
 	// escapeMark is not '%', which some Consul releases decode twice.
@@ -38,16 +40,28 @@ func (id JobID) Dir(prefix string) string {
 	return prefix + "/" + escape(id.Namespace) + "/" + escape(id.Job) + "/"
 }
 
-// Service returns the name of the job's Consul service. Where making it fit for DNS loses
-// something, a hash keeps different jobs apart.
+// Service returns the name that the job's Consul service has unless another job had it first. Where
+// making it fit for DNS loses something, it ends in a hash.
 func (id JobID) Service() string {
-	exact := "elastic-" + id.Job
-	words := strings.FieldsFunc(strings.ToLower(exact), func(r rune) bool { return r > 'z' || !alphanumeric(byte(r)) })
-	name := strings.Join(words, "-")
-	if name == exact && len(name) <= dnsLabelMax && id.Namespace == "default" {
+	name := id.dnsName()
+	if name == "elastic-"+id.Job && len(name) <= dnsLabelMax && id.Namespace == "default" {
 		return name
 	}
-	suffix := fmt.Sprintf("-%.3x", sha256.Sum256([]byte(id.Dir(""))))
+	return withSuffix(name, fmt.Sprintf("-%.3x", sha256.Sum256([]byte(id.Dir("")))))
+}
+
+// ownService is a name that no other job can have. Service never gives two dashes in a row, and this
+// hash is too long to be matched on purpose.
+func (id JobID) ownService() string {
+	return withSuffix(id.dnsName(), fmt.Sprintf("--%.12x", sha256.Sum256([]byte(id.Dir("")))))
+}
+
+func (id JobID) dnsName() string {
+	isBreak := func(r rune) bool { return r > 'z' || !alphanumeric(byte(r)) }
+	return strings.Join(strings.FieldsFunc(strings.ToLower("elastic-"+id.Job), isBreak), "-")
+}
+
+func withSuffix(name, suffix string) string {
 	return strings.TrimRight(name[:min(len(name), dnsLabelMax-len(suffix))], "-") + suffix
 }
 

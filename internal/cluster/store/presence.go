@@ -14,6 +14,7 @@ import (
 
 	"nomad-driver-elastic/internal/base/retry"
 	"nomad-driver-elastic/internal/base/wake"
+	"nomad-driver-elastic/internal/cluster/client"
 	"nomad-driver-elastic/internal/core/run"
 )
 
@@ -155,8 +156,9 @@ func (p *Presence) openSession(ctx context.Context) (string, error) {
 		return "", err
 	}
 	session, _, err := p.job.client.Session().Create(&consul.SessionEntry{
-		Name:   p.job.serviceID(p.self.ID),
-		Checks: []string{"serfHealth", p.job.checkID(p.self.ID)},
+		Name:          p.job.serviceID(p.self.ID),
+		NodeChecks:    []string{"serfHealth"},
+		ServiceChecks: []consul.ServiceCheck{{ID: p.job.checkID(p.self.ID)}},
 		// A key that stays tells the coordinator where to listen for a member that lost its session.
 		Behavior:  consul.SessionBehaviorRelease,
 		LockDelay: time.Millisecond,
@@ -194,7 +196,7 @@ func (p *Presence) key() string { return p.job.dir + membersDir + p.self.ID }
 func (p *Presence) watchKey(ctx context.Context) {
 	backoff := p.newBackoff()
 	for after := uint64(0); ctx.Err() == nil; {
-		options, cancel := blocking(ctx, after)
+		options, cancel := blocking(client.Unhurried(ctx), after)
 		pair, meta, err := p.job.client.KV().Get(p.key(), options)
 		cancel()
 		if err != nil {
@@ -226,7 +228,7 @@ func statusDelay(members int) time.Duration {
 func (p *Presence) sendHeartbeats(ctx context.Context) {
 	ticker := time.NewTicker(p.self.Policy.Lease / 3)
 	defer ticker.Stop()
-	shown := p.currentStatus()
+	shown, token := p.currentStatus(), p.job.token()
 	var due <-chan time.Time
 	// Heartbeats keep their pace. Only the further attempts to register back off.
 	backoff, pause := p.newBackoff(), time.Duration(0)
@@ -243,6 +245,10 @@ func (p *Presence) sendHeartbeats(ctx context.Context) {
 		case <-due:
 			shown, due, register = p.currentStatus(), nil, true
 		case <-ticker.C:
+			// The Consul agent goes on using the token that a service was registered with.
+			previous := token
+			token = p.job.token()
+			register = token != previous
 		}
 		// Consul holds back a check's new output for minutes, unless the service is registered again.
 		err := p.job.heartbeat(ctx, p.self, shown)

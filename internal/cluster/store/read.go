@@ -69,6 +69,8 @@ func (j *Job) ReadAll(ctx context.Context, after uint64) (*run.Snapshot, uint64,
 			pages[page] = pair.Value
 		} else if name == runKey {
 			record = pair
+		} else if name == serviceKey {
+			snapshot.Service = claimedName(pair)
 		} else if strings.HasPrefix(name, run.MainNPKey) {
 			snapshot.NP[name] = run.Text{Value: string(pair.Value), Index: pair.ModifyIndex}
 		}

@@ -21,6 +21,13 @@ func (j *Job) serviceID(member string) string { return j.id.Service() + "-" + me
 
 func (j *Job) checkID(member string) string { return "service:" + j.serviceID(member) }
 
+func (j *Job) token() string {
+	if j.Token == nil {
+		return ""
+	}
+	return j.Token()
+}
+
 func health(status run.Status) string {
 	if status.Activity == run.Training {
 		return consul.HealthPassing
@@ -30,9 +37,15 @@ func health(status run.Status) string {
 
 // register makes the member an instance of the job's service, or brings the instance up to date.
 func (j *Job) register(ctx context.Context, self *run.Profile, status run.Status) error {
+	ctx, cancel := context.WithTimeout(ctx, requestTime)
+	defer cancel()
+	name, err := j.serviceName(ctx)
+	if err != nil {
+		return j.explain(err)
+	}
 	service := &consul.AgentServiceRegistration{
 		ID:      j.serviceID(self.ID),
-		Name:    j.id.Service(),
+		Name:    name,
 		Address: self.Address,
 		Tags:    []string{self.Role, string(status.Activity)},
 		Meta:    map[string]string{"alloc": self.Alloc, "task": fmt.Sprintf("%.100s", self.Task), "namespace": j.id.Namespace},
@@ -53,8 +66,6 @@ func (j *Job) register(ctx context.Context, self *run.Profile, status run.Status
 	if status.Generation > 0 {
 		service.Tags = append(service.Tags, "generation-"+strconv.FormatUint(status.Generation, 10))
 	}
-	ctx, cancel := context.WithTimeout(ctx, requestTime)
-	defer cancel()
 	return j.explain(j.client.Agent().ServiceRegisterOpts(service, consul.ServiceRegisterOpts{}.WithContext(ctx)))
 }
 

@@ -5,6 +5,8 @@ import (
 	"maps"
 	"strconv"
 	"strings"
+
+	"nomad-driver-elastic/internal/core/grant"
 )
 
 // environment starts as the task's own. An assignment overrides what the user set; setDefault does not.
@@ -34,6 +36,7 @@ func BaseEnv(t Task, localRank int) map[string]string {
 	if len(t.Devices.IDs) > 0 {
 		env.setInt(t.Devices.Position(localRank), "ELASTIC_DEVICE_INDEX")
 	}
+	guideNCCL(t, env)
 	if c := contracts[t.Config.Framework]; c.prepare != nil {
 		c.prepare(t, localRank, env)
 	}
@@ -62,9 +65,24 @@ func preferInterface(t Task, env environment) {
 	}
 	// Gloo would take whatever the host name resolves to, which is often loopback.
 	env.setDefault("GLOO_SOCKET_IFNAME", t.Interface)
-	// NCCL chooses well by itself, so it is only told of a choice that the jobspec made.
 	if t.Config.Interface != "" || t.Config.Address != "" {
 		env.setDefault("NCCL_SOCKET_IFNAME", "="+t.Interface)
+	}
+}
+
+// guideNCCL applies whatever the framework, as any of them may use NCCL on GPUs.
+func guideNCCL(t Task, env environment) {
+	if t.Devices.Type != grant.TypeGPU {
+		return
+	}
+	// NCCL prefers ib* interfaces. Without one it takes nearly all the others, Nomad's bridge among
+	// them, which has the same address on every host.
+	if t.Interface != "" && !t.InfiniBand {
+		env.setDefault("NCCL_SOCKET_IFNAME", "="+t.Interface)
+	}
+	// NCCL would map the memory of every GPU on its host, and those of another member are closed to it.
+	if t.OwnHostID != "" {
+		env.setDefault("NCCL_HOSTID", t.OwnHostID)
 	}
 }
 

@@ -24,6 +24,10 @@ type Task struct {
 	Address string
 	// Interface is the NIC that holds Address, or empty if that is unknown.
 	Interface string
+	// InfiniBand is true if the host has an interface whose name begins with "ib".
+	InfiniBand bool
+	// OwnHostID is set if the host has devices that the member cannot open. It is unique to the member.
+	OwnHostID string
 	LogDir    string
 	// Bridged is true when peers reach the member only through mapped ports.
 	Bridged bool

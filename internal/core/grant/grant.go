@@ -4,6 +4,7 @@ package grant
 
 import (
 	"fmt"
+	"strconv"
 	"strings"
 )
 
@@ -30,6 +31,9 @@ type Devices struct {
 	VisibleEnv string `json:"visible_env,omitempty"`
 	// MIG marks slices of NVIDIA GPUs. A process can use only one of those.
 	MIG bool `json:"mig,omitempty"`
+	// Numbered says that CUDA can open these GPUs and no others, and so knows them as 0, 1 and so on.
+	// Only the driver can tell.
+	Numbered bool `json:"numbered,omitempty"`
 }
 
 // Workers returns how many workers a member runs. An nproc of 0 means one per device.
@@ -73,6 +77,16 @@ func (d Devices) Env(localRank int) map[string]string {
 	}
 	if d.VisibleEnv != "" {
 		env[d.VisibleEnv] = visible
+	}
+	// DeepSpeed, vLLM and Paddle read the list as integers.
+	if d.Numbered {
+		numbers := make([]string, len(d.IDs))
+		for i := range numbers {
+			numbers[i] = strconv.Itoa(i)
+		}
+		env[CUDAVisibleEnv] = strings.Join(numbers, ",")
+		// They take those for NVML's, which follow the bus.
+		env["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"
 	}
 	return env
 }

@@ -38,7 +38,7 @@ func TestParse(t *testing.T) {
 		"HashiCorp's plugin":     {map[string]string{NVIDIAVisibleEnv: "GPU-b,GPU-a"}, nvidia("GPU-b", "GPU-a")},
 		"its MIG slices":         {map[string]string{NVIDIAVisibleEnv: "MIG-a"}, nvidia("MIG-a")},
 		"two requests":           {reserved(Reservation{Devices: npus("10")}, Reservation{Devices: npus("2")}), npus("2", "10")},
-		"two renumbered":         {reserved(Reservation{npus("0"), true}, Reservation{npus("0"), true}), npus("0", "1")},
+		"two renumbered":         {reserved(Reservation{Devices: npus("0"), Renumber: true}, Reservation{Devices: npus("0"), Renumber: true}), npus("0", "1")},
 		"a card beside a GPU":    {beside, nvidia("GPU-a")},
 		"a card that is all one": {reserved(Reservation{Devices: card}), card},
 	} {
@@ -132,4 +132,13 @@ func FuzzParse(f *testing.F) {
 			t.Fatalf("%+v", devices)
 		}
 	})
+}
+
+func TestNumberedGPUsAreIntegersToCUDA(t *testing.T) {
+	gpus := nvidia("GPU-b", "GPU-a")
+	gpus.Numbered = true
+	want := map[string]string{CUDAVisibleEnv: "0,1", "CUDA_DEVICE_ORDER": "PCI_BUS_ID", NVIDIAVisibleEnv: "GPU-b,GPU-a"}
+	if diff := cmp.Diff(want, gpus.Env(1)); diff != "" {
+		t.Error(diff)
+	}
 }

@@ -24,6 +24,21 @@ type Reservation struct {
 	Devices
 	// Renumber is for a runtime that counts from 0 over the devices that it can open.
 	Renumber bool `json:"renumber,omitempty"`
+	Files
+}
+
+// Files repeats the nodes and mounts of a reservation. After a restart, a Nomad client remembers
+// only its variables.
+type Files struct {
+	Nodes  []File `json:"nodes,omitempty"`
+	Mounts []File `json:"mounts,omitempty"`
+}
+
+// File is a path of the host, and where the task has it.
+type File struct {
+	Host     string `json:"host"`
+	Task     string `json:"task"`
+	ReadOnly bool   `json:"read_only,omitempty"`
 }
 
 type storedReservation struct {
@@ -39,19 +54,35 @@ func (r Reservation) Variable(deviceID string) (name, value string) {
 	return fmt.Sprintf("%s%X", EnvPrefix, sum[:6]), string(data)
 }
 
-// Parse reads the variables that device plugins set. It must not be given the task's own
-// environment, which the jobspec controls.
-func Parse(deviceEnv map[string]string) (Devices, error) {
-	var all []Reservation
+func reservations(deviceEnv map[string]string) (all []Reservation, err error) {
 	for _, name := range slices.Sorted(maps.Keys(deviceEnv)) {
 		if !strings.HasPrefix(name, EnvPrefix) {
 			continue
 		}
 		r, err := parseReservation(deviceEnv[name])
 		if err != nil {
-			return Devices{}, fmt.Errorf("the device plugin set %s=%q: %w", name, deviceEnv[name], err)
+			return nil, fmt.Errorf("the device plugin set %s=%q: %w", name, deviceEnv[name], err)
 		}
 		all = append(all, r)
+	}
+	return all, nil
+}
+
+// ParseFiles is Parse for the files of all the task's devices, accelerators or not.
+func ParseFiles(deviceEnv map[string]string) (files Files, err error) {
+	all, err := reservations(deviceEnv)
+	for _, r := range all {
+		files.Nodes, files.Mounts = append(files.Nodes, r.Nodes...), append(files.Mounts, r.Mounts...)
+	}
+	return files, err
+}
+
+// Parse reads the variables that device plugins set. It must not be given the task's own
+// environment, which the jobspec controls.
+func Parse(deviceEnv map[string]string) (Devices, error) {
+	all, err := reservations(deviceEnv)
+	if err != nil {
+		return Devices{}, err
 	}
 	if !slices.ContainsFunc(all, func(r Reservation) bool { return r.Vendor == VendorNVIDIA }) {
 		gpus, err := parseNVIDIA(deviceEnv[NVIDIAVisibleEnv])

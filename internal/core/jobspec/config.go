@@ -56,3 +56,6 @@ type DIEngine struct {
 	MQType          string `json:"mq_type"`
 	PlatformSpec    string `json:"platform_spec"`
 }
+
+// OwnUser stands for a user that no other job has, in place of a task's user.
+const OwnUser = "@own"

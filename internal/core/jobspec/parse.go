@@ -14,6 +14,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"nomad-driver-elastic/internal/base/hostname"
 	"nomad-driver-elastic/internal/core/run"
 )
 
@@ -59,9 +60,8 @@ const (
 
 var (
 	// A role goes into a Consul key and tag.
-	rolePattern     = regexp.MustCompile(`^[a-z][a-z0-9_-]{0,39}$`)
-	hostnamePattern = regexp.MustCompile(`^[A-Za-z0-9]([A-Za-z0-9_.-]{0,251}[A-Za-z0-9])?$`)
-	modulePattern   = regexp.MustCompile(`^[\pL_][\pL\pN_]*(\.[\pL_][\pL\pN_]*)*$`)
+	rolePattern   = regexp.MustCompile(`^[a-z][a-z0-9_-]{0,39}$`)
+	modulePattern = regexp.MustCompile(`^[\pL_][\pL\pN_]*(\.[\pL_][\pL\pN_]*)*$`)
 )
 
 // NormalRole returns a role as typed in the form that members compare.
@@ -199,7 +199,7 @@ func (c *checker) address(address, nic string) {
 		c.fail("interface", nic, "set address or interface, not both")
 	}
 	ip, err := netip.ParseAddr(address)
-	if ip.IsUnspecified() || (err != nil && !hostnamePattern.MatchString(address)) {
+	if ip.IsUnspecified() || (err != nil && !hostname.Valid(address)) {
 		c.fail("address", address, "want an IP address or host name that peers can dial, with no port")
 	}
 }

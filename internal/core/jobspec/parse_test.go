@@ -67,6 +67,10 @@ func TestErrorsNameFieldAndValue(t *testing.T) {
 		`"fatal_exit_codes": [3, 0]`:          `fatal_exit_codes = 0`,
 		`"preload": ["os; import sys"]`:       `preload = "os; import sys"`,
 		`"address": "10.0.0.1:80"`:            `address = "10.0.0.1:80"`,
+		`"address": "10.0.0.300"`:             `address = "10.0.0.300"`,
+		`"address": "10.0.0"`:                 `address = "10.0.0"`,
+		`"address": "010.0.0.1"`:              `address = "010.0.0.1"`,
+		`"address": "gpu-1..lab"`:             `address = "gpu-1..lab"`,
 		`"address": "0.0.0.0"`:                `address = "0.0.0.0"`,
 		`"address": "a", "interface": "eth0"`: `interface = "eth0": set address or interface`,
 	} {

@@ -52,11 +52,11 @@ func (s *step) steerWorkers() {
 // stopOrder returns how the running workers should end, or nil if they should go on.
 func (s *step) stopOrder() *run.Stop {
 	policy, record := &s.self.Policy, s.known
-	stop := run.Stop{Grace: policy.StopGrace}
+	stop := run.Stop{Grace: policy.StopGrace, Limit: run.StopGraceLimit}
 	switch {
 	case s.leftBehind():
 		// Given time, these workers could overwrite a newer checkpoint.
-		stop.Grace = 0
+		stop = run.Stop{}
 	case !s.workersCurrent():
 		// The job was run again while this member was still checkpointing.
 	case record.Phase == run.Running:
@@ -64,11 +64,14 @@ func (s *step) stopOrder() *run.Stop {
 			return nil
 		}
 	case record.Incident != nil && !record.Incident.Cause.Planned():
-		stop.Grace = min(policy.FailureGrace, policy.StopGrace)
+		stop.Grace, stop.Limit = min(policy.FailureGrace, policy.StopGrace), ""
 		stop.Failed, stop.Hung = true, record.Incident.Cause == run.CauseHang
 	}
-	if s.leaving() {
-		stop.Grace = max(min(stop.Grace, s.LeaveBy.Sub(s.now)-leaveMargin), 0)
+	if left := max(s.LeaveBy.Sub(s.now), leaveMargin) - leaveMargin; s.leaving() && left < stop.Grace {
+		stop.Grace = left
+		if stop.Limit != "" {
+			stop.Limit = run.KillTimeoutLimit
+		}
 	}
 	return &stop
 }
@@ -76,7 +79,7 @@ func (s *step) stopOrder() *run.Stop {
 // report works out what the member's own key should say.
 func (s *step) report() {
 	own := &s.do.Publish
-	own.Running, own.Leaving = s.Workers.Running, s.leaving()
+	own.Running, own.Leaving, own.Interrupted = s.Workers.Running, s.leaving(), s.Workers.Interrupted
 	record := s.known
 	if record == nil {
 		return
@@ -95,7 +98,7 @@ func (s *step) report() {
 	if !s.workersCurrent() {
 		return
 	}
-	own.Started, own.Succeeded = s.started.number, s.Workers.Succeeded
+	own.Started, own.Succeeded, own.Overdue = s.started.number, s.Workers.Succeeded, s.Workers.Overdue
 	if record.Phase == run.Running {
 		own.Quiet, own.Starting = s.Workers.Quiet, s.Workers.Quiet && s.Workers.Starting
 		own.Stalled, own.Saving, own.Awaiting = s.Workers.Stalled, s.Workers.Saving, s.Workers.Awaiting

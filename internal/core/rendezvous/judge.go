@@ -15,6 +15,10 @@ const maxDeparted = 32
 // end the run.
 func (c *coordinator) judge(incident run.Incident) {
 	incident.Judged = true
+	incident.Reason += c.overdueNote()
+	if incident.Interrupted {
+		incident.Cause = run.CauseLost
+	}
 	c.next.Incident = &incident
 	for _, p := range c.seated {
 		if p.lost() && !slices.Contains(c.next.Departed, p.seat.Alloc) {

@@ -28,6 +28,25 @@ func names(peers []*peer) string {
 	return text
 }
 
+func gotSignal(name string) string {
+	return fmt.Sprintf("got %.20s from outside Nomad, as at a shutdown", name)
+}
+
+// overdueNote follows the reason for a planned stop, if that was too short for some workers.
+func (c *coordinator) overdueNote() string {
+	killed := 0
+	for _, p := range c.seated {
+		if p.started {
+			killed += p.Overdue
+		}
+	}
+	if killed == 0 {
+		return ""
+	}
+	return fmt.Sprintf("; stop_grace = %s ran out for %s, so a checkpoint may be torn: raise it",
+		c.policy.StopGrace, run.Count(killed, "worker"))
+}
+
 func (c *coordinator) resizeReason(size int) string {
 	if size == len(c.seated) {
 		return "a spare replaces a member"

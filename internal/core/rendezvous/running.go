@@ -53,12 +53,14 @@ func (c *coordinator) watchGeneration() {
 
 // departure returns the incident that lost or leaving members amount to, or nil if there are none.
 func (r roster) departure(evenFinished bool) *run.Incident {
-	var lost, left []*peer
+	var lost, interrupted, left []*peer
 	for _, p := range r.seated {
 		switch {
 		case p.finished && !evenFinished:
 		case p.lost() && !p.departing():
 			lost = append(lost, p)
+		case p.departing() && p.Member != nil && p.Interrupted != "":
+			interrupted = append(interrupted, p)
 		case p.departing():
 			left = append(left, p)
 		}
@@ -70,6 +72,9 @@ func (r roster) departure(evenFinished bool) *run.Incident {
 			incident.Lost = append(incident.Lost, p.id)
 		}
 		return incident
+	case len(interrupted) > 0:
+		reason := "lost " + names(interrupted) + ", whose agent " + gotSignal(interrupted[0].Interrupted)
+		return &run.Incident{Cause: run.CauseLeft, Interrupted: true, Reason: reason}
 	case len(left) > 0:
 		return &run.Incident{Cause: run.CauseLeft, Reason: "Nomad stopped " + names(left)}
 	}

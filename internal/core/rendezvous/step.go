@@ -181,6 +181,9 @@ func (s *step) considerExit() {
 	}
 	record := s.known
 	switch {
+	case s.leaving() && s.Workers.Interrupted != "" && !s.do.Publish.Succeeded && (!s.inRun() || record.Phase != run.Succeeded):
+		// With code 0, Nomad would take the allocation for complete, and not replace it.
+		s.do.Exit = &run.Exit{Code: 1, Message: "The member is lost: its agent " + gotSignal(s.Workers.Interrupted)}
 	case s.leaving():
 		s.do.Exit = &run.Exit{KeepRecord: s.do.Publish.Succeeded && record.Phase == run.Running}
 	case record == nil:

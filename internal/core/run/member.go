@@ -77,6 +77,9 @@ type Report struct {
 	Leaving   bool     `json:"leaving,omitempty"`
 	Preload   Preload  `json:"preload,omitzero"`
 	Awaiting  string   `json:"awaiting,omitempty"`
+	// Overdue and Interrupted are as in Workers.
+	Overdue     int    `json:"overdue,omitempty"`
+	Interrupted string `json:"interrupted,omitempty"`
 	// Answered is the last roll call that named this member.
 	Answered uint64 `json:"answered,omitempty"`
 }

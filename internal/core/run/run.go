@@ -128,6 +128,9 @@ type Incident struct {
 	Reason string `json:"reason"`
 	// Lost members count as newcomers if they come back.
 	Lost []string `json:"lost,omitempty"`
+	// Interrupted marks a member that is leaving without Nomad's asking. The workers stop as for a
+	// planned change, and then it counts as lost.
+	Interrupted bool `json:"interrupted,omitempty"`
 	// Judged is set once every member has stopped and the budget was charged, or not.
 	Judged bool `json:"judged,omitempty"`
 	// Backoff is how long after the incident the next generation may form.

@@ -18,6 +18,8 @@ type Snapshot struct {
 	Members []Entry
 	// NP holds the np keys by name.
 	NP map[string]Text
+	// Service is the name that the job has claimed for its service, or empty.
+	Service string
 	// Unreadable names the member keys that could not be decoded, each with the reason.
 	Unreadable []string
 }

@@ -3,7 +3,7 @@ package run
 import "time"
 
 // Workers is what a member knows of its own processes. Starting a generation resets
-// everything but Warming, Preload and Ports.
+// everything but Warming, Preload, Ports and Interrupted.
 type Workers struct {
 	// Running is true from the start of a generation until all its processes are gone,
 	// descendants included.
@@ -30,6 +30,10 @@ type Workers struct {
 	Awaiting string
 	// Ports are reserved for the next generation. They are valid whenever Running is false.
 	Ports Ports
+	// Overdue counts the workers that were killed because stop_grace ran out.
+	Overdue int
+	// Interrupted names a signal that told the agent to end, and did not come through Nomad.
+	Interrupted string
 	// Broken is set when this member can never run workers again, and says why.
 	Broken string
 }
@@ -67,9 +71,20 @@ type Ports struct {
 // A later order can only shorten the grace.
 type Stop struct {
 	Grace time.Duration
+	// Limit is the setting that Grace comes from, if the workers are meant to checkpoint in it.
+	Limit GraceLimit
 	// Failed says that the generation is already broken, so a worker that is dying of its own
 	// error should be left to finish and give its exit code.
 	Failed bool
 	// Hung asks for the workers' stacks, and for a Failure that names the likeliest stuck one.
 	Hung bool
 }
+
+// GraceLimit is the name of a setting that bounds the time to checkpoint.
+type GraceLimit string
+
+// The limits.
+const (
+	StopGraceLimit   GraceLimit = "stop_grace"
+	KillTimeoutLimit GraceLimit = "kill_timeout"
+)

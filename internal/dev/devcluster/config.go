@@ -85,13 +85,13 @@ client_addr          = "127.0.0.1"
 server               = {{gt .Servers 0}}
 bootstrap_expect     = {{.Servers}}
 retry_join           = [{{range .Join}}"{{.}}", {{end}}]
-retry_interval       = "1s"
 ui                   = true
 disable_update_check = true
-disable_host_node_id = true
-leave_on_terminate   = false
-performance { raft_multiplier = {{if eq .Servers 1}}1{{else}}2{{end}} }
-limits { http_max_conns_per_client = 10000 }
+# These differ from the defaults. Limits and heartbeats do not.
+retry_interval       = "1s"  # all agents start at once
+disable_host_node_id = true  # and on one host
+leave_on_terminate   = false # a restart is to look like a crash
+performance { raft_multiplier = {{if eq .Servers 1}}1{{else}}2{{end}} } # the default, 5, adds 5 s or more to each start
 ports {
   http     = {{if .TLS}}-1{{else}}{{.HTTP}}{{end}}
   https    = {{if .TLS}}{{.HTTP}}{{else}}-1{{end}}
@@ -131,14 +131,10 @@ advertise {
   rpc  = "{{.Address}}"
   serf = "{{.Address}}"
 }
-limits {
-  http_max_conns_per_client = 0
-  rpc_max_conns_per_client  = 0
-}
 consul {
   address          = "{{.Consul}}"
-  auto_advertise   = false
-  server_auto_join = false
+  auto_advertise   = false # the Consul UI is to show only the jobs
+  server_auto_join = false # the server's address is given
   client_auto_join = false
 {{- with .TLS}}
   ssl   = true
@@ -161,8 +157,6 @@ var serverTemplate = template.Must(template.New("server").Parse(nomadAgentTempla
 server {
   enabled          = true
   bootstrap_expect = 1
-  raft_multiplier  = 1
-  heartbeat_grace  = "60s" # a busy machine is not a dead one
 }
 `))
 
@@ -174,17 +168,19 @@ client {
   enabled           = true
   servers           = ["{{.Server}}"]
   network_interface = "{{.Interface}}"
+
+  # Several clients share this host's ports, and jobs that are sized for real machines must be placed.
   min_dynamic_port  = {{.MinPort}}
   max_dynamic_port  = {{.MaxPort}}
   cpu_total_compute = 1000000
   memory_total_mb   = 1000000
-  max_kill_timeout  = "10m"
 
   # Keep the logs of finished allocations, however full the disk is.
   gc_max_allocs            = 10000
   gc_disk_usage_threshold  = 100
   gc_inode_usage_threshold = 100
 
+  # Look for no Docker, cloud or Vault.
   options {
     "driver.allowlist"     = "elastic,raw_exec"
     "fingerprint.denylist" = "env_aws,env_gce,env_azure,env_digitalocean,vault"

@@ -1,6 +1,8 @@
 package nvidia
 
 import (
+	"cmp"
+	"encoding/binary"
 	"fmt"
 	"math"
 	"slices"
@@ -18,9 +20,6 @@ const (
 	maxEvents     = 1000
 	watchedEvents = nvml.EventTypeXidCriticalError | nvml.EventTypeDoubleBitEccError
 )
-
-// harmlessXids come from a bug in a program, or tell of something that the GPU has dealt with.
-var harmlessXids = []uint64{13, 31, 43, 45, 63, 68, 92, 94, 109}
 
 type target struct {
 	gpu      string
@@ -40,14 +39,20 @@ type health struct {
 	// watched gives an event's UUID, which a GPU that fell off the bus can no longer tell.
 	watched map[nvml.Device]string
 	faults  map[target]fault
+	// needsReset holds an Xid by UUID. A reset needs NVML closed, and so a new process of the plugin.
+	needsReset map[string]uint64
+	// contained holds the GPUs whose count of ECC errors includes a contained one.
+	contained map[string]bool
 }
 
 func newHealth(config device.Config) health {
 	return health{
-		ignored:  slices.Concat(harmlessXids, config.IgnoreXids),
-		cooldown: config.XidCooldown,
-		watched:  map[nvml.Device]string{},
-		faults:   map[target]fault{},
+		ignored:    slices.Concat(harmlessXids, config.IgnoreXids),
+		cooldown:   config.XidCooldown,
+		watched:    map[nvml.Device]string{},
+		faults:     map[target]fault{},
+		needsReset: map[string]uint64{},
+		contained:  map[string]bool{},
 	}
 }
 
@@ -93,14 +98,23 @@ func (h *health) collect(now time.Time) {
 			}
 			return
 		}
-		reason := "an uncorrectable ECC error"
-		if event.EventType == nvml.EventTypeXidCriticalError {
-			if slices.Contains(h.ignored, event.EventData) {
-				continue
-			}
-			reason = fmt.Sprintf("Xid %d", event.EventData)
-		}
-		h.faults[target{h.watched[event.Device], event.GpuInstanceId}] = fault{reason, now.Add(h.cooldown)}
+		h.note(event, now)
+	}
+}
+
+func (h *health) note(event nvml.EventData, now time.Time) {
+	uuid, xid := h.watched[event.Device], event.EventData
+	where, until := target{uuid, event.GpuInstanceId}, now.Add(h.cooldown)
+	switch {
+	case event.EventType != nvml.EventTypeXidCriticalError:
+		h.faults[where] = fault{"an uncorrectable ECC error", until}
+	case xid == containedErrorXid:
+		h.contained[uuid] = true
+	case slices.Contains(h.ignored, xid):
+	case slices.Contains(resetXids, xid):
+		h.needsReset[uuid] = cmp.Or(h.needsReset[uuid], xid)
+	default:
+		h.faults[where] = fault{fmt.Sprintf("Xid %d", xid), until}
 	}
 }
 
@@ -111,17 +125,32 @@ func (h *health) recent(t target, now time.Time) string {
 	return ""
 }
 
-// problem says why a whole GPU is unfit. Damaged memory shows in its counters until it is reset,
-// so that outlasts both the cooldown and a restart of the plugin.
+// recoveryAction asks what the kernel driver wants done. Older ones cannot say.
+func recoveryAction(gpu nvml.Device) (action nvml.DeviceGpuRecoveryAction, known bool) {
+	fields := []nvml.FieldValue{{FieldId: nvml.FI_DEV_GET_GPU_RECOVERY_ACTION}}
+	if gpu.GetFieldValues(fields) != nvml.SUCCESS || nvml.Return(fields[0].NvmlReturn) != nvml.SUCCESS {
+		return 0, false
+	}
+	return nvml.DeviceGpuRecoveryAction(binary.NativeEndian.Uint32(fields[0].Value[:])), true
+}
+
+// problem says why a whole GPU is unfit. What the GPU itself reports outlasts a restart of the plugin.
 func (h *health) problem(gpu nvml.Device, uuid string, now time.Time) string {
+	if xid := h.needsReset[uuid]; xid != 0 {
+		return fmt.Sprintf("the GPU reported Xid %d, and needs a reset", xid)
+	}
 	if reason := h.recent(target{uuid, wholeGPU}, now); reason != "" {
 		return reason
+	}
+	action, known := recoveryAction(gpu)
+	if action != nvml.GPU_RECOVERY_ACTION_NONE {
+		return fmt.Sprintf("the GPU needs a reset or a reboot: its driver asks for recovery action %d", action)
 	}
 	count, result := gpu.GetTotalEccErrors(nvml.MEMORY_ERROR_TYPE_UNCORRECTED, nvml.VOLATILE_ECC)
 	switch {
 	case result == nvml.ERROR_GPU_IS_LOST || result == nvml.ERROR_RESET_REQUIRED:
 		return result.Error()
-	case result == nvml.SUCCESS && count > 0:
+	case result == nvml.SUCCESS && count > 0 && !known && !h.contained[uuid]:
 		return "the GPU has had uncorrectable ECC errors and needs a reset"
 	}
 	if _, _, _, exhausted, result := gpu.GetRemappedRows(); result == nvml.SUCCESS && exhausted {

@@ -2,6 +2,7 @@
 package nvidia
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -22,6 +23,8 @@ type Source struct {
 	// root holds dev and proc.
 	root string
 	now  func() time.Time
+	// modprobe runs nvidia-modprobe.
+	modprobe func(args ...string) error
 
 	mu      sync.Mutex
 	loaded  bool
@@ -35,7 +38,7 @@ func New(config device.Config) device.Source {
 }
 
 func newSource(library nvml.Interface, config device.Config, root string, now func() time.Time) *Source {
-	return &Source{library: library, root: root, now: now, health: newHealth(config)}
+	return &Source{library: library, root: root, now: now, modprobe: runModprobe, health: newHealth(config)}
 }
 
 // Discover finds nothing, without an error, on a machine that has no NVIDIA library.
@@ -62,13 +65,20 @@ func (s *Source) Discover() ([]device.Device, error) {
 		return nil, failed("counting GPUs", result)
 	}
 	s.health.collect(s.now())
+	noUnifiedMemory := ""
+	if count > 0 {
+		noUnifiedMemory = s.ensureUnifiedMemory()
+	}
 	var (
 		devices []device.Device
 		errs    []error
 	)
 	for index := range count {
 		found, err := s.inspect(index)
-		devices = append(devices, found...)
+		for _, gpu := range found {
+			gpu.Problem = cmp.Or(gpu.Problem, noUnifiedMemory)
+			devices = append(devices, gpu)
+		}
 		if err != nil {
 			errs = append(errs, fmt.Errorf("GPU %d: %w", index, err))
 		}
@@ -95,9 +105,8 @@ func (s *Source) inspect(index int) ([]device.Device, error) {
 		Visible:    uuid,
 		VisibleEnv: grant.CUDAVisibleEnv,
 		Own:        []device.Path{device.HostPath(filepath.Join(s.root, fmt.Sprintf("dev/nvidia%d", minor)))},
-		// The nodes for unified memory are made on first use.
 		Shared: append([]device.Path{device.HostPath(filepath.Join(s.root, "dev/nvidiactl"))},
-			s.existing("dev/nvidia-uvm", "dev/nvidia-uvm-tools")...),
+			s.existing(unifiedMemoryNode, "dev/nvidia-uvm-tools")...),
 		Problem: s.health.problem(handle, uuid, s.now()),
 	}
 	s.describe(&gpu, handle)

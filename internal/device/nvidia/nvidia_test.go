@@ -1,6 +1,7 @@
 package nvidia
 
 import (
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"os"
@@ -31,12 +32,20 @@ type machine struct {
 	events []nvml.EventData
 	// eccErrors is the first GPU's count.
 	eccErrors uint64
+	// recovery is the first GPU's recovery action, or nil under a driver that has none.
+	recovery *nvml.DeviceGpuRecoveryAction
 }
 
 func newMachine(t *testing.T) *machine {
 	m := &machine{t: t, server: server.NewServerWithGPUs("550.54.15", "12.550", 12040, gpus.Multiple(2, gpus.A100_SXM4_40GB)...)}
-	config := device.Config{XidCooldown: cooldown, IgnoreXids: []uint64{121}}
+	config := device.Config{XidCooldown: cooldown, IgnoreXids: []uint64{120}}
 	m.Source = newSource(m.server, config, t.TempDir(), func() time.Time { return m.clock })
+	m.modprobe = func(args ...string) error {
+		if slices.Equal(args, []string{"-u", "-c", "0"}) {
+			m.write("dev/nvidia-uvm", "")
+		}
+		return nil
+	}
 	subscribed := map[nvml.Device]uint64{}
 	m.server.EventSetCreateFunc = func() (nvml.EventSet, nvml.Return) {
 		return &mock.EventSet{
@@ -58,6 +67,14 @@ func newMachine(t *testing.T) *machine {
 		gpu.GetSupportedEventTypesFunc = func() (uint64, nvml.Return) { return nvml.EventTypeAll, nvml.SUCCESS }
 		gpu.RegisterEventsFunc = func(kinds uint64, _ nvml.EventSet) nvml.Return { subscribed[gpu] = kinds; return nvml.SUCCESS }
 		gpu.GetRemappedRowsFunc = func() (int, int, bool, bool, nvml.Return) { return 0, 0, false, false, nvml.SUCCESS }
+		gpu.GetFieldValuesFunc = func(fields []nvml.FieldValue) nvml.Return {
+			if i > 0 || m.recovery == nil || fields[0].FieldId != nvml.FI_DEV_GET_GPU_RECOVERY_ACTION {
+				fields[0].NvmlReturn = uint32(nvml.ERROR_NOT_SUPPORTED)
+			} else {
+				binary.NativeEndian.PutUint32(fields[0].Value[:], uint32(*m.recovery))
+			}
+			return nvml.SUCCESS
+		}
 		gpu.GetTotalEccErrorsFunc = func(nvml.MemoryErrorType, nvml.EccCounterType) (uint64, nvml.Return) {
 			if i > 0 {
 				return 0, nvml.ERROR_NOT_SUPPORTED
@@ -128,7 +145,6 @@ func names(paths []device.Path) string {
 
 func TestWholeGPUs(t *testing.T) {
 	m := newMachine(t)
-	m.write("dev/nvidia-uvm", "")
 	gpu := m.expect("", "")[1]
 	got := fmt.Sprintln(gpu.ID, gpu.Group, gpu.MemoryMiB, gpu.DriverVersion, gpu.PCIBusID, names(gpu.Own), names(gpu.Shared),
 		gpu.Attributes["cuda_version"], gpu.Attributes["compute_capability"])
@@ -159,25 +175,65 @@ func TestMIG(t *testing.T) {
 	if found[0].Attributes["mig"] != nomadplugin.Bool(false) || slice.Attributes["mig"] != nomadplugin.Bool(true) {
 		t.Error("the mig attribute is wrong")
 	}
+	m.xid(1, 2, 74)
+	m.expect("", "", "Xid 74")
 	m.xid(1, 2, 95)
-	m.expect("", "", "Xid 95")
-	m.xid(1, wholeGPU, 79)
-	m.expect("", "Xid 79", "Xid 79")
+	m.expect("", "Xid 95", "Xid 95")
 }
 
 func TestXidAndRecovery(t *testing.T) {
 	m := newMachine(t)
 	m.expect("", "")
 	m.xid(0, wholeGPU, 31)
-	m.xid(0, wholeGPU, 121)
-	m.xid(1, wholeGPU, 119)
-	m.expect("", "Xid 119")
+	m.xid(0, wholeGPU, 120)
+	m.xid(1, wholeGPU, 74)
+	m.expect("", "Xid 74")
 	m.clock = m.clock.Add(cooldown - time.Second)
-	m.xid(1, wholeGPU, 120)
-	m.expect("", "Xid 120")
+	m.xid(1, wholeGPU, 145)
+	m.expect("", "Xid 145")
 	m.clock = m.clock.Add(cooldown - time.Second)
-	m.expect("", "Xid 120")
+	m.expect("", "Xid 145")
 	m.clock = m.clock.Add(time.Second)
+	m.expect("", "")
+}
+
+func TestXidThatNeedsAResetOutlastsTheCooldown(t *testing.T) {
+	for _, xid := range []uint64{46, 62, 110, 119, 136, 140, 143, 158} {
+		m := newMachine(t)
+		m.expect("", "")
+		m.xid(1, wholeGPU, xid)
+		m.expect("", "needs a reset")
+		m.clock = m.clock.Add(1000 * cooldown)
+		m.expect("", fmt.Sprintf("Xid %d, and needs a reset", xid))
+	}
+}
+
+func TestXidsOfAProgramLeaveTheGPUHealthy(t *testing.T) {
+	m := newMachine(t)
+	m.expect("", "")
+	for _, xid := range []uint64{8, 66, 67, 69, 72, 93, 94, 106, 108, 109, 121, 137, 141} {
+		m.xid(0, wholeGPU, xid)
+	}
+	// The contained error, Xid 94, is counted like any other.
+	m.eccErrors = 1
+	m.expect("", "")
+}
+
+func TestRecoveryActionDecidesWhereThereIsOne(t *testing.T) {
+	m := newMachine(t)
+	m.eccErrors, m.recovery = 1, new(nvml.GPU_RECOVERY_ACTION_NONE)
+	m.expect("", "")
+	m.eccErrors, m.recovery = 0, new(nvml.GPU_RECOVERY_ACTION_GPU_RESET)
+	m.expect("needs a reset", "")
+}
+
+func TestGPUsAreUnhealthyWithoutUnifiedMemory(t *testing.T) {
+	m := newMachine(t)
+	working := m.modprobe
+	m.modprobe = func(...string) error { return errors.New("not found") }
+	const problem = "/dev/nvidia-uvm is missing, and nvidia-modprobe -u -c 0 failed: not found"
+	m.expect(problem, problem)
+	m.modprobe = working
 	m.expect("", "")
 }
 

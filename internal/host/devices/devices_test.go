@@ -81,3 +81,24 @@ func TestInventory(t *testing.T) {
 		t.Errorf("a newer format gave %v", err)
 	}
 }
+
+func TestOnlyGPUs(t *testing.T) {
+	gpu := func(minor uint32) Node { return Node{Major: nvidiaMajor, Minor: minor} }
+	host := []kernelGPU{{node: gpu(0)}, {node: gpu(1)}, {node: gpu(2)}}
+	for name, c := range map[string]struct {
+		devices grant.Devices
+		denied  []Node
+		want    bool
+	}{
+		"the others are denied":     {nvidia("GPU-b"), []Node{gpu(0), gpu(2)}, true},
+		"it has all, and no filter": {nvidia("GPU-a", "GPU-b", "GPU-c"), nil, true},
+		"another is open":           {nvidia("GPU-b"), []Node{gpu(0)}, false},
+		"a MIG slice":               {nvidia("MIG-b"), []Node{gpu(0), gpu(2)}, false},
+		"another maker's":           {npus("1"), []Node{gpu(0), gpu(2)}, false},
+		"no devices":                {grant.Devices{}, []Node{gpu(0), gpu(1), gpu(2)}, false},
+	} {
+		if got := onlyGPUs(c.devices, c.denied, host); got != c.want {
+			t.Errorf("%s: got %t", name, got)
+		}
+	}
+}

@@ -55,6 +55,19 @@ func withheld(d grant.Devices, granted, managed []Node, gpus []kernelGPU) []Node
 	return slices.Compact(managed)
 }
 
+// OnlyGPUs reports whether a task's whole NVIDIA GPUs are the only ones that it can open, given
+// the nodes that it is really denied.
+func OnlyGPUs(d grant.Devices, denied []Node) bool {
+	gpus, err := readGPUs(os.DirFS("/proc/driver/nvidia"))
+	return err == nil && onlyGPUs(d, denied, gpus)
+}
+
+func onlyGPUs(d grant.Devices, denied []Node, gpus []kernelGPU) bool {
+	open := slices.DeleteFunc(slices.Clone(gpus), func(gpu kernelGPU) bool { return slices.Contains(denied, gpu.node) })
+	whole := d.Vendor == grant.VendorNVIDIA && d.VisibleEnv == grant.CUDAVisibleEnv && !d.MIG
+	return whole && len(open) == len(d.IDs) && len(open) > 0
+}
+
 // kernelGPU is what NVIDIA's kernel module says of a GPU.
 type kernelGPU struct {
 	node Node

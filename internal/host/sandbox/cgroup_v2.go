@@ -5,6 +5,9 @@ import (
 	"os"
 	"syscall"
 	"time"
+
+	"golang.org/x/sys/unix"
+	"k8s.io/utils/cpuset"
 )
 
 // cgroupV2 is a scope that carries the limits, and a leaf in it for the
@@ -63,7 +66,24 @@ func (c *cgroupV2) settings() (settings []setting) {
 	return settings
 }
 
-func (*cgroupV2) enter() error { return nil }
+// enter gives the calling thread the task's cores, for its children to inherit. Before Linux 6.3, a
+// process that is started inside a cgroup may not get that group's.
+func (c *cgroupV2) enter() error {
+	if c.spec.Limits.Cores == "" {
+		return nil
+	}
+	cores, err := cpuset.Parse(c.spec.Limits.Cores)
+	if err != nil {
+		return fmt.Errorf("the task's cores: %w", err)
+	}
+	var mask unix.CPUSet
+	for _, core := range cores.List() {
+		mask.Set(core)
+	}
+	// This is refused if the agent may itself use none of them. The cgroup then has to do.
+	_ = unix.SchedSetaffinity(0, &mask)
+	return nil
+}
 
 func (c *cgroupV2) place(attr *syscall.SysProcAttr) {
 	attr.UseCgroupFD, attr.CgroupFD = true, int(c.leafDir.Fd())

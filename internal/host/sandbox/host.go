@@ -79,6 +79,11 @@ type CgroupPlan struct {
 	Controllers []string
 }
 
+// FiltersDevices reports whether a task can be kept from opening a device.
+func (plan CgroupPlan) FiltersDevices() bool {
+	return slices.Contains(plan.Controllers, devicesController)
+}
+
 // PlanCgroups looks at the node's cgroups for the spec with an ID. nomadCgroup is the one that
 // Nomad made for the task's cores; it need not exist.
 func PlanCgroups(id, nomadCgroup string, reservesCores bool) CgroupPlan {
@@ -110,7 +115,7 @@ func (spec *Spec) UseCgroups(plan CgroupPlan) {
 	if !slices.Contains(plan.Controllers, cpusetController) {
 		spec.Limits.Cores = ""
 	}
-	if !slices.Contains(plan.Controllers, devicesController) {
+	if !plan.FiltersDevices() {
 		spec.DeniedDevices = nil
 	}
 }

@@ -52,8 +52,10 @@ func openDir(t testing.TB) string {
 }
 
 func newSpec(t testing.TB) Spec {
-	user, err := ResolveUser("", "nobody", false)
-	must(t, err)
+	user := User{Name: "nobody", UID: 65534, GID: 65534}
+	if !isRoot() {
+		user.UID, user.GID = uint32(os.Geteuid()), uint32(os.Getegid())
+	}
 	return Spec{ID: rand.Text(), User: user, TaskDir: openDir(t)}
 }
 

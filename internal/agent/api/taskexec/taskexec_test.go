@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"nomad-driver-elastic/internal/host/sandbox"
+	"nomad-driver-elastic/internal/host/users"
 )
 
 func must(t *testing.T, err error) {
@@ -25,7 +26,7 @@ func must(t *testing.T, err error) {
 }
 
 func start(ctx context.Context, t *testing.T, request Request) (*Session, error) {
-	user, err := sandbox.ResolveUser("", "nobody", false)
+	user, err := users.Policy{DefaultUser: "nobody"}.Resolve(users.Task{}, "")
 	must(t, err)
 	box, err := sandbox.Open(sandbox.Spec{ID: rand.Text(), User: user, TaskDir: "/"})
 	must(t, err)

@@ -9,6 +9,7 @@ import (
 
 	"nomad-driver-elastic/internal/host/proc"
 	"nomad-driver-elastic/internal/host/sandbox"
+	"nomad-driver-elastic/internal/host/users"
 )
 
 // How warm workers behave is tested through the pool, in package worker.
@@ -43,7 +44,7 @@ func TestModuleThatOpensADeviceIsLeftOut(t *testing.T) {
 	if err := os.WriteFile(filepath.Join(dir, "greedy.py"), []byte(`device = open("/dev/zero")`), 0o644); err != nil {
 		t.Fatal(err)
 	}
-	user, err := sandbox.ResolveUser("", "root", true)
+	user, err := users.Policy{DefaultUser: "root", AllowRoot: true}.Resolve(users.Task{}, "")
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -25,13 +25,13 @@ func (serve inMemory) RoundTrip(request *http.Request) (*http.Response, error) {
 }
 
 func TestWatchBacksOff(t *testing.T) {
-	for name, readsFail := range map[string]bool{"everything fails": true, "only blocking queries fail": false} {
+	for name, readsFail := range map[string]bool{"everything fails": true, "only the event stream fails": false} {
 		synctest.Test(t, func(t *testing.T) {
 			serve := inMemory(func(w http.ResponseWriter, request *http.Request) {
 				w.Header().Set("X-Nomad-Index", "1")
 				w.Header().Set("X-Nomad-LastContact", "0")
 				switch {
-				case readsFail || request.URL.Query().Has("index"):
+				case readsFail || request.URL.Path == "/v1/event/stream":
 					http.Error(w, "too many concurrent connections", http.StatusTooManyRequests)
 				case strings.HasSuffix(request.URL.Path, "/train"):
 					_, _ = w.Write([]byte("{}"))
@@ -53,7 +53,7 @@ func TestWatchBacksOff(t *testing.T) {
 				}
 				pauses, last = append(pauses, time.Since(last)), time.Now()
 			})
-			least, most := slices.Min(pauses[5:]), slices.Max(pauses)
+			least, most := slices.Min(pauses[6:]), slices.Max(pauses)
 			if least < time.Second || most > maxPause+readPace || least == most {
 				t.Errorf("%s: the pauses were %s to %s", name, least, most)
 			}

@@ -1,0 +1,125 @@
+package client
+
+import (
+	"context"
+	"io"
+	"net"
+	"net/http"
+	"sync"
+	"time"
+
+	"nomad-driver-elastic/internal/base/retry"
+)
+
+// A lane is a slot, and a transport that carries one request at a time and so has one connection.
+type lane struct {
+	pool      *pool
+	transport *http.Transport
+	// madeWith are the credentials whose certificates the transport uses.
+	madeWith *credentials
+	release  func()
+}
+
+// A pool is the lanes that one process has in one range of slots.
+type pool struct {
+	file  slotFile
+	slots slotRange
+	// most bounds its lanes, unless it is 0. Of those that are not in use, keep stay open.
+	most, keep int
+	// socket is the path to dial, if the address is a Unix socket.
+	socket string
+
+	mu   sync.Mutex
+	open int
+	idle []*lane
+}
+
+// take returns nil if no lane is to be had now.
+func (p *pool) take(with *credentials) *lane {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	var l *lane
+	if last := len(p.idle) - 1; last >= 0 {
+		l, p.idle = p.idle[last], p.idle[:last]
+	} else if p.most > 0 && p.open == p.most {
+		return nil
+	} else if release, ok := p.file.claim(p.slots); ok {
+		l = &lane{pool: p, release: release}
+		p.open++
+	} else {
+		return nil
+	}
+	if l.madeWith != with {
+		if l.transport != nil {
+			l.transport.CloseIdleConnections()
+		}
+		l.transport, l.madeWith = p.newTransport(with), with
+	}
+	return l
+}
+
+func (p *pool) await(ctx context.Context, with *credentials) (*lane, error) {
+	for pauses := retry.New(2*time.Millisecond, 50*time.Millisecond); ; {
+		if l := p.take(with); l != nil {
+			return l, nil
+		}
+		if !pauses.Wait(ctx) {
+			return nil, ctx.Err()
+		}
+	}
+}
+
+func (p *pool) newTransport(with *credentials) *http.Transport {
+	dialer := &net.Dialer{Timeout: 30 * time.Second}
+	transport := &http.Transport{
+		Proxy: http.ProxyFromEnvironment, DialContext: dialer.DialContext, TLSClientConfig: with.tls,
+		TLSHandshakeTimeout: 10 * time.Second, IdleConnTimeout: 90 * time.Second, MaxConnsPerHost: 1,
+		DisableKeepAlives: p.keep == 0,
+		// Compressing a reply costs Consul more time than the local hop saves.
+		DisableCompression: true,
+	}
+	if p.socket != "" {
+		transport.Proxy = nil
+		transport.DialContext = func(ctx context.Context, _, _ string) (net.Conn, error) {
+			return dialer.DialContext(ctx, "unix", p.socket)
+		}
+	}
+	return transport
+}
+
+func (p *pool) put(l *lane) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if len(p.idle) < p.keep {
+		p.idle = append(p.idle, l)
+		return
+	}
+	l.transport.CloseIdleConnections()
+	l.release()
+	p.open--
+}
+
+// send gives the lane back when the reply has been read.
+func (l *lane) send(request *http.Request) (*http.Response, error) {
+	reply, err := l.transport.RoundTrip(request)
+	if err != nil {
+		l.pool.put(l)
+		return nil, err
+	}
+	reply.Body = afterClose(reply.Body, func() { l.pool.put(l) })
+	return reply, nil
+}
+
+type watchedBody struct {
+	io.ReadCloser
+	closed func()
+}
+
+func afterClose(body io.ReadCloser, then func()) io.ReadCloser {
+	return watchedBody{body, sync.OnceFunc(then)}
+}
+
+func (b watchedBody) Close() error {
+	defer b.closed()
+	return b.ReadCloser.Close()
+}
