@@ -3,6 +3,7 @@ version: "2"
 run:
   allow-parallel-runners: true
   timeout: 15m
+  build-tags: [cgroup2, gpu]
 
 linters:
   default: standard # errcheck, govet, ineffassign, staticcheck, unused

@@ -109,10 +109,7 @@ func TestCLISeesDevicesAndSickNodes(t *testing.T) {
 			options.DriverConsul, options.Unhealthy = fmt.Sprintf(`address = "127.0.0.1:%d"`, client.SparePort), true
 		}
 	}})
-	eventually(t, "the doctor's findings", func() error {
-		output, _ := c.command("elastic", "doctor").Output()
-		return containsAll(string(output), "2 healthy acme/gpu/a1", "1 of 2 nodes can run", c.Clients[1].Name+": the driver is unhealthy: cannot reach Consul")
-	})
+	c.waitDoctor("2 healthy acme/gpu/a1", "1 of 2 nodes can run", c.Clients[1].Name+": the driver is unhealthy: cannot reach Consul")
 	c.elastic("doctor").exits(1).shows("1 check failed")
 
 	j := c.launched(map[string]string{"train.py": "import time\ntime.sleep(600)\n"})

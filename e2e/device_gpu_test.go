@@ -34,4 +34,7 @@ func TestRealGPU(t *testing.T) {
 	if uuid := with.lines("seen")[0]; !strings.Contains(listed, uuid) {
 		t.Fatalf("the worker had %s, and nvidia-smi lists:\n%s", uuid, listed)
 	}
+
+	trained := trainsThroughAWarmRestart(t, c, needProgram(t, os.Getenv("GPU_PYTHON")), "nvidia/gpu", "/dev/nvidia")
+	must(t, containsAll(trained.lines("trained")[1], "on cuda:0"))
 }

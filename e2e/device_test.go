@@ -228,15 +228,20 @@ func TestDevices(t *testing.T) {
 	})
 }
 
-func TestDevicesFromHashiCorpsPlugin(t *testing.T) {
-	t.Parallel()
+// withHashiCorpsPlugin returns the programs, with a stand-in for nomad-device-nvidia as the device plugin.
+func withHashiCorpsPlugin(t *testing.T) toolchain.Tools {
 	standIn := tools
 	standIn.Plugins = openDir(t)
 	must(t, devcluster.InstallProgram(filepath.Join(tools.Plugins, toolchain.DriverPlugin), standIn.Plugins))
 	build := exec.Command("go", "build", "-trimpath", "-o", filepath.Join(standIn.Plugins, toolchain.DevicePlugin), "./testdata/uuid-only-plugin")
 	build.Env = append(os.Environ(), "CGO_ENABLED=0")
 	mustSucceed(t, build)
-	c := privateCluster(t, devcluster.Options{Tools: standIn})
+	return standIn
+}
+
+func TestDevicesFromHashiCorpsPlugin(t *testing.T) {
+	t.Parallel()
+	c := privateCluster(t, devcluster.Options{Tools: withHashiCorpsPlugin(t)})
 	c.waitDevices(4)
 
 	// Nomad picks the order.

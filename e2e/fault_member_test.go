@@ -168,6 +168,6 @@ func TestShortKillTimeoutIsReported(t *testing.T) {
 	pids := j.workerPids(j.waitGeneration(0, 1).Seats...)
 	j.waitLines("up", 1)
 	j.stop(false)
-	j.waitEvent("kill_timeout cuts stop_grace = 30s short")
+	j.waitEvent("kill_timeout cuts stop_grace = 30s short", "Rank 0 was killed when kill_timeout ran out")
 	j.waitGone(pids...)
 }

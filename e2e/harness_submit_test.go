@@ -18,6 +18,9 @@ import (
 // untilDone is shell that idles until job.finish is called.
 const untilDone = `until [ -e "$SHARED/done" ]; do sleep 0.2; done`
 
+// documentedDisconnect is the block that the examples have.
+const documentedDisconnect = "disconnect {\nlost_after = \"12h\"\nreconcile = \"keep_original\"\n}"
+
 // spec is a job with one group, "workers", of one task, "train". Nomad neither restarts nor reschedules it,
 // unless Group says otherwise. Its workers find job.Dir in $SHARED.
 type spec struct {
@@ -50,6 +53,7 @@ func (s spec) hcl(scriptPath string) string {
 		unless(s.Config, "framework", "framework = "+hclString(cmp.Or(s.Framework, "none")))
 	group := unless(s.Group, "restart", "restart {\nattempts = 0\nmode = \"fail\"\n}") +
 		unless(s.Group, "reschedule", "reschedule {\nattempts = 0\nunlimited = false\n}") +
+		unless(s.Group, "disconnect", documentedDisconnect) +
 		unless(s.Group, "ephemeral_disk", "ephemeral_disk { size = 110 }")
 	if s.Type == "service" {
 		group += unless(s.Group, "update", "update { max_parallel = 0 }")
@@ -138,4 +142,13 @@ func (j *job) setenv(name, value string) {
 			task.Env[name] = value
 		}
 	}
+}
+
+// inNamespace moves job.Spec to a namespace, which it makes if need be.
+func (j *job) inNamespace(name string) *job {
+	j.t.Helper()
+	_, err := j.c.Nomad.Namespaces().Register(&nomad.Namespace{Name: name}, nil)
+	must(j.t, err)
+	j.Spec.Namespace = &name
+	return j
 }

@@ -49,8 +49,11 @@ func prepareSuite() (err error) {
 			return fmt.Errorf("ELASTIC_E2E_PATIENCE: %w", err)
 		}
 	}
-	if output, err := exec.Command("make", "-C", repo, "build").CombinedOutput(); err != nil {
-		return fmt.Errorf("make build: %w\n%s", err, output)
+	// An emulated machine would take too long to find that there is nothing to build.
+	if os.Getenv("ELASTIC_E2E_BUILT") == "" {
+		if output, err := exec.Command("make", "-C", repo, "build").CombinedOutput(); err != nil {
+			return fmt.Errorf("make build: %w\n%s", err, output)
+		}
 	}
 	if shipped, err = toolchain.Find(context.Background(), os.Stderr); err != nil {
 		return err

@@ -5,6 +5,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -28,13 +29,50 @@ func documentedPolicy(t *testing.T, title string) string {
 	return string(block[1])
 }
 
+func documentedPolicies(t *testing.T) *devcluster.Policies {
+	return &devcluster.Policies{Consul: documentedPolicy(t, "Consul policy"), Nomad: documentedPolicy(t, "Nomad policy")}
+}
+
+// The example trains, grows, loses its coordinator and shrinks, for a user who has the policies of docs/cli.md.
+func TestExampleTrainsUnderACLsAndTLS(t *testing.T) {
+	t.Parallel()
+	heavy(t)
+	c := privateCluster(t, devcluster.Options{Clients: 2, Root: true, Secure: documentedPolicies(t)})
+	forNomad, forConsul := tokensWith(c, "user", `namespace "default" { policy = "write" } node { policy = "read" }`, `key_prefix "elastic/" { policy = "write" }`)
+	elastic := func(args ...string) *invocation { return c.elastic(args...).with(forNomad, forConsul) }
+	j := c.example("pytorch/batch.nomad.hcl", "python="+pythonEnv(t, "torch"), "checkpoints="+openDir(t), "steps=1000000")
+	trainsOn := func(members, starts int) {
+		t.Helper()
+		eventually(t, fmt.Sprintf("start %d, on %d members", starts, members), func() error {
+			began := regexp.MustCompile(`ing at step \d+ on (\d+) workers`).FindAllStringSubmatch(elastic("logs", j.ID).prints(), -1)
+			if len(began) < starts || began[len(began)-1][1] != strconv.Itoa(members) {
+				return fmt.Errorf("they were %q", began)
+			}
+			return nil
+		})
+	}
+	trainsOn(2, 1)
+	elastic("scale", j.ID, "3").prints("training with 3 members")
+	trainsOn(3, 2)
+	record, err := j.record()
+	must(t, err)
+	j.signalMember(record.Generation.Seats[record.Generation.NodeRank(record.Coordinator.Member)].Alloc, syscall.SIGKILL)
+	trainsOn(3, 3)
+	elastic("scale", j.ID, "2").prints("training with 2 members")
+	trainsOn(2, 4)
+	elastic("status", j.ID).prints("training", "0 of 3 used")
+	if text := elastic("doctor").prints("2 of 2 nodes can run"); strings.Contains(text, "without a token") {
+		t.Errorf("Consul has ACLs, yet:\n%s", text)
+	}
+}
+
 func TestDocumentedPoliciesSufficeUnderACLsAndTLS(t *testing.T) {
 	t.Parallel()
-	policies := devcluster.Policies{Consul: documentedPolicy(t, "Consul policy"), Nomad: documentedPolicy(t, "Nomad policy")}
+	policies := documentedPolicies(t)
 	if hinted := store.Policy(store.DefaultPrefix); strings.Join(strings.Fields(policies.Consul), " ") != hinted {
 		t.Errorf("errors name the policy %s, and the docs %s", hinted, policies.Consul)
 	}
-	c := privateCluster(t, devcluster.Options{Clients: 2, Secure: &policies})
+	c := privateCluster(t, devcluster.Options{Clients: 2, Secure: policies})
 	j := c.run(spec{Count: 2, Config: `np = "1:3"`, Script: `env >> "$SHARED/env"; ` + untilDone})
 	j.waitGeneration(0, 2)
 	j.scale(3)
@@ -85,7 +123,7 @@ func TestDocumentedPoliciesSufficeUnderACLsAndTLS(t *testing.T) {
 func TestRefusedNomadTokenNamesThePolicy(t *testing.T) {
 	t.Parallel()
 	c := privateCluster(t, devcluster.Options{Secure: &devcluster.Policies{
-		Consul: documentedPolicy(t, "Consul policy"), Nomad: `node { policy = "read" }`,
+		Consul: documentedPolicy(t, "Consul policy"), Nomad: `namespace "default" { capabilities = ["list-jobs"] } node { policy = "read" }`,
 	}})
 	j := c.run(spec{Script: "true"})
 	j.waitFailed(1)

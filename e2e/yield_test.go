@@ -30,13 +30,6 @@ func smallCluster(t *testing.T, retryAfter string, secure *devcluster.Policies) 
 	}})
 }
 
-func yieldPolicies(capabilities string) *devcluster.Policies {
-	return &devcluster.Policies{
-		Consul: store.Policy(store.DefaultPrefix),
-		Nomad:  fmt.Sprintf("namespace \"*\" { capabilities = [%s] }\nnode { policy = \"read\" }", capabilities),
-	}
-}
-
 // deadlock leaves two jobs that need three members with two each. The younger has two
 // groups, and youngerGroup is HCL for its first.
 func (c *cluster) deadlock(youngerGroup string) (older, younger *job) {
@@ -100,7 +93,9 @@ func (j *job) trainToTheEnd() {
 }
 
 func TestYieldOfTheYoungerLetsBothFinish(t *testing.T) {
-	c := smallCluster(t, "30m", yieldPolicies(`"read-job", "scale-job", "tag-job-version"`))
+	c := smallCluster(t, "30m", &devcluster.Policies{
+		Consul: documentedPolicy(t, "Consul policy"), Nomad: documentedPolicy(t, "Nomad policy, for jobs that may yield"),
+	})
 	older, younger := c.deadlock("")
 	younger.waitYield(queue.Yielded, 1, 0)
 	older.waitGeneration(0, 3)
@@ -164,7 +159,7 @@ func TestYieldOfTheOlderIfTheYoungerCannot(t *testing.T) {
 }
 
 func TestYieldNamesTheMissingCapability(t *testing.T) {
-	c := smallCluster(t, "30m", yieldPolicies(`"read-job"`))
+	c := smallCluster(t, "30m", documentedPolicies(t))
 	_, younger := c.deadlock("")
 	younger.waitEvent("cannot yield", `capabilities = ["scale-job"]`)
 	younger.waitYield(queue.Refused, 1, 3)

@@ -47,5 +47,5 @@ call("cuMemcpyHtoD_v2", cell, ctypes.byref(value), size)
 call("cuLaunchKernel", kernel, 1, 1, 1, 1, 1, 1, 0, None, (ctypes.c_void_p * 1)(ctypes.addressof(cell)), None)
 call("cuMemcpyDtoH_v2", ctypes.byref(value), cell, size)
 
-Path(os.environ["SHARED"], "seen").write_text(os.environ["CUDA_VISIBLE_DEVICES"])
+Path(os.environ["SHARED"], "seen").write_text(os.environ["NVIDIA_VISIBLE_DEVICES"])
 print(f"the kernel computed {value.value} on {count.value} device")

@@ -42,7 +42,7 @@ func TestWhichJobsARunMayReplace(t *testing.T) {
 		"a damaged record":           {200, job("dead", false), "{", "index 9"},
 	} {
 		server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
-			for _, header := range []string{"X-Nomad-Index", "X-Nomad-LastContact"} {
+			for _, header := range []string{"X-Nomad-Index", "X-Nomad-LastContact", "X-Consul-Index", "X-Consul-LastContact"} {
 				w.Header().Set(header, "1")
 			}
 			switch key := strings.TrimPrefix(request.URL.Path, "/v1/kv/"); {

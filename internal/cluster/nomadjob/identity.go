@@ -86,7 +86,7 @@ func options(ctx context.Context, namespace string) *nomad.QueryOptions {
 
 func explain(err error, namespace string) error {
 	if client.Refused(err) {
-		return fmt.Errorf(`the Nomad token was refused (%w); it needs the policy: namespace %q { capabilities = ["read-job"] } node { policy = "read" }`, err, namespace)
+		return fmt.Errorf(`the Nomad token was refused (%w); it needs the policy: namespace %q { capabilities = ["read-job"] } node { policy = "read" }, on the driver's token or the task's identity`, err, namespace)
 	}
 	return err
 }

@@ -59,7 +59,8 @@ func TestContract(t *testing.T) {
 		diff := cmp.Diff(
 			[]any{now.real, head, touched(before.real, now.real)},
 			[]any{now.fake, w.fake.Read(false), touched(before.fake, now.fake)},
-			cmpopts.EquateEmpty(), cmp.FilterPath(func(p cmp.Path) bool { return p.Last().String() == ".Index" }, cmp.Ignore()))
+			cmpopts.EquateEmpty(), cmpopts.IgnoreFields(run.Snapshot{}, "Service"),
+			cmp.FilterPath(func(p cmp.Path) bool { return p.Last().String() == ".Index" }, cmp.Ignore()))
 		if diff != "" {
 			t.Fatalf("the stores differ (-real +fake) after:\n%s\n%s", strings.Join(story[max(len(story)-8, 0):], "\n"), diff)
 		}

@@ -137,6 +137,9 @@ func (c *Client) Restart(ctx context.Context) error {
 	return c.Start(ctx)
 }
 
+// HTTPPort is where the client serves Nomad's API.
+func (c *Client) HTTPPort() int { return c.agent.HTTP }
+
 // Pid is the pid of the Nomad client.
 func (c *Client) Pid() int { return c.daemon.Pid }
 
