@@ -19,7 +19,7 @@ import (
 const untilDone = `until [ -e "$SHARED/done" ]; do sleep 0.2; done`
 
 // documentedDisconnect is the block that the examples have.
-const documentedDisconnect = "disconnect {\nlost_after = \"12h\"\nreconcile = \"keep_original\"\n}"
+const documentedDisconnect = "disconnect {\nlost_after = \"2m\"\nreconcile = \"keep_original\"\n}"
 
 // spec is a job with one group, "workers", of one task, "train". Nomad neither restarts nor reschedules it,
 // unless Group says otherwise. Its workers find job.Dir in $SHARED.

@@ -30,9 +30,9 @@ job "finetune" {
   group "workers" {
     count = 2
 
-    # A member trains on while its Nomad client is away.
+    # Train on while a Nomad client is away. Nomad replaces a dead machine's member after this time.
     disconnect {
-      lost_after = "12h"
+      lost_after = "2m"
       reconcile  = "keep_original"
     }
 

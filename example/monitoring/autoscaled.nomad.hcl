@@ -46,9 +46,9 @@ job "backfill" {
       }
     }
 
-    # A member trains on while its Nomad client is away.
+    # Train on while a Nomad client is away. Nomad replaces a dead machine's member after this time.
     disconnect {
-      lost_after = "12h"
+      lost_after = "2m"
       reconcile  = "keep_original"
     }
 

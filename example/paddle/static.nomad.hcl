@@ -34,9 +34,9 @@ job "paddle-static" {
         value     = "${group.value},127.0.0.1"
       }
 
-      # A member trains on while its Nomad client is away.
+      # Train on while a Nomad client is away. Nomad replaces a dead machine's member after this time.
       disconnect {
-        lost_after = "12h"
+        lost_after = "2m"
         reconcile  = "keep_original"
       }
 
