@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"errors"
 	"fmt"
 	"net/url"
 	"slices"
@@ -138,21 +137,12 @@ func TestMembersOutlastAClientThatMissesItsHeartbeats(t *testing.T) {
 	away := j.client(g.Seats[1].Alloc)
 
 	away.Stop(syscall.SIGINT)
-	j.waitTagged("training", 2)
-	eventually(t, "Nomad to start a replacement", func() error {
-		if len(j.instances()) < 3 {
-			return errors.New("no more members")
-		}
-		return nil
+	eventually(t, "Nomad to miss the client", func() error {
+		return containsAll(j.pick([]string{g.Seats[1].Alloc})[0].ClientStatus, nomad.AllocClientStatusUnknown)
 	})
 	j.waitReport(report.Training)
 	must(t, away.Start(t.Context()))
-	eventually(t, "the replacement to go", func() error {
-		if count := len(j.instances()); count > 2 {
-			return fmt.Errorf("there are %d members", count)
-		}
-		return j.allocsAre(nomad.AllocClientStatusRunning, g)
-	})
+	eventually(t, "the allocations to be back", func() error { return j.allocsAre(nomad.AllocClientStatusRunning, g) })
 	j.wantUndisturbed(g, pids)
 }
 
@@ -165,14 +155,15 @@ func (j *job) allocsAre(status string, g run.Generation) error {
 	return nil
 }
 
-// A batch job may be rescheduled once by default. This one never may.
-func TestDeadMachineIsReplacedInSpiteOfTheDisconnectBlock(t *testing.T) {
+func TestDeadMachineIsReplacedAfterLostAfter(t *testing.T) {
 	t.Parallel()
 	c := privateCluster(t, devcluster.Options{Clients: 2})
-	j := c.run(spec{Script: untilDone})
+	j := c.run(spec{Script: untilDone, Group: strings.Replace(documentedDisconnect, "2m", "15s", 1)})
 	g := j.waitGeneration(0, 1)
 	j.runningAlloc()
-	must(t, j.client(g.Seats[0].Alloc).Machine.Close())
+	dead := j.client(g.Seats[0].Alloc)
+	must(t, dead.Machine.Close())
+	j.waitReport(report.Waiting, "the Nomad client on "+dead.Name+" is away", "lost_after")
 	j.waitGeneration(g.Number, 1)
 }
 

@@ -32,9 +32,9 @@ func (j *Job) HCL() string {
 	reschedule.number("attempts", 3)
 	reschedule.text("interval", "1h")
 	reschedule.text("delay", "5s")
-	group.comment("A member trains on while its Nomad client is away.")
+	group.comment("Train on while a Nomad client is away. Nomad replaces a dead machine's member after this time.")
 	disconnect := body{group.AppendNewBlock("disconnect", nil).Body()}
-	disconnect.text("lost_after", "12h")
+	disconnect.text("lost_after", j.lostAfter().String())
 	disconnect.text("reconcile", "keep_original")
 
 	j.writeTask(group.labelledBlock("task", "train"))

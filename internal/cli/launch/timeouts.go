@@ -5,15 +5,25 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"nomad-driver-elastic/internal/core/jobspec"
 )
 
 const (
 	defaultStopGrace = 30 * time.Second
 	// killMargin keeps Nomad's kill_timeout above stop_grace.
 	killMargin = 15 * time.Second
+	// clientAbsence covers a restart or an upgrade of a Nomad client.
+	clientAbsence = 2 * time.Minute
 )
 
 func seconds(count int) *string { return new(strconv.Itoa(count) + "s") }
+
+// lostAfter leaves half of join_timeout for the replacement of a member whose machine has died.
+func (j *Job) lostAfter() time.Duration {
+	config, _ := jobspec.Parse(j.Config) // check has passed
+	return max(min(clientAbsence, config.Policy.JoinTimeout/2), time.Second)
+}
 
 // timeouts maps each launcher's. A flag of our own wins over a key of --rdzv-conf.
 func (o *Options) timeouts(job *Job) error {

@@ -28,7 +28,16 @@ func unplaced(job *nomad.Job, evals []*nomad.Evaluation, allocs []*nomad.Allocat
 		return run.Drained, fmt.Sprintf("a drain stopped %d of this batch job's allocations, "+
 			"which Nomad does not replace until the job is scaled", count)
 	}
+	if at := slices.IndexFunc(allocs, awaitsItsClient); at >= 0 {
+		return run.ClientAway, fmt.Sprintf("the Nomad client on %s is away, and Nomad waits for it for the "+
+			"disconnect block's lost_after", allocs[at].NodeName)
+	}
 	return "", ""
+}
+
+func awaitsItsClient(alloc *nomad.AllocationListStub) bool {
+	return alloc.ClientStatus == nomad.AllocClientStatusUnknown && alloc.DesiredStatus == nomad.AllocDesiredStatusRun &&
+		alloc.NextAllocation == ""
 }
 
 // drained counts the allocations that will not come back, as Nomad replaces none of a batch job that

@@ -26,6 +26,8 @@ const (
 	NoNode Obstacle = "no_node"
 	// Drained means that a drain stopped allocations of a batch job, which Nomad does not replace.
 	Drained Obstacle = "drained"
+	// ClientAway means that Nomad holds the places of allocations whose client it does not hear from.
+	ClientAway Obstacle = "client_away"
 )
 
 // Slot is one elastic task of the job.
