@@ -38,6 +38,10 @@ type facts struct {
 	account         sandbox.Account
 	cgroups         sandbox.CgroupPlan
 	withheldDevices []devices.Node
+	// canMount, uv and drivers are what the node has for an image and for packages.
+	canMount bool
+	uv       string
+	drivers  devices.DriverFiles
 	// The resolvers are read only for a task that may need its own resolv.conf.
 	hostResolver, upstreamResolver resolver
 
@@ -64,6 +68,9 @@ func (d *driver) gatherFacts(ctx context.Context, s *settings, task *nomadplugin
 		return f, retryable(err)
 	}
 	if err := f.readHost(s.pluginConfig, task); err != nil {
+		return f, err
+	}
+	if err := f.readEnvironment(s.pluginConfig); err != nil {
 		return f, err
 	}
 	f.workloadIdentity = workloadIdentity(task)

@@ -37,6 +37,8 @@ func (d *driver) Fingerprint(ctx context.Context, send func(nomadplugin.Fingerpr
 		attributePrefix + "version":       nomadplugin.String(version.Version),
 		attributePrefix + "prefix":        nomadplugin.String(s.Prefix),
 		attributePrefix + "consul":        nomadplugin.Bool(s.Consul.Enabled),
+		attributePrefix + "prepares":      nomadplugin.Bool(true),
+		attributePrefix + "images":        nomadplugin.Bool(sandbox.CanUseImages()),
 		attributePrefix + "locked_memory": nomadplugin.String(d.lockedMemory),
 		attributePrefix + "default_user":  nomadplugin.String(s.DefaultOf(users.AnyNamespace)),
 	}

@@ -25,6 +25,9 @@ var pluginSchema = schema.Object{
 	"namespace":    schema.BlockList(schema.Object{"name": text.Required(), "users": texts, "default_user": text}),
 	"metrics":      schema.Block(schema.Object{"address": text}),
 	"gang":         schema.Block(gangSchema),
+	"cache":        schema.Block(schema.Object{"dir": text, "max_size": text}),
+	"cdi_dirs":     texts,
+	"uv":           text,
 	"keep_ended":   text,
 	"prefix":       text,
 	"default_user": text,
@@ -40,6 +43,12 @@ var taskSchema = schema.Object{
 	"role":      text,
 	"work_dir":  text,
 	"preload":   texts,
+
+	"image":           text,
+	"project":         text,
+	"requirements":    text,
+	"registry_auth":   text,
+	"prepare_timeout": text,
 
 	"np":            text,
 	"np_step":       number,
@@ -62,6 +71,7 @@ var taskSchema = schema.Object{
 	"failure_grace": text,
 	"hang_timeout":  text,
 	"start_timeout": text,
+	"time_limit":    text,
 
 	"log_max_files":   number,
 	"log_max_size_mb": number,

@@ -7,14 +7,19 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
+
+	"github.com/dustin/go-humanize"
 
 	"nomad-driver-elastic/internal/cluster/client"
 	"nomad-driver-elastic/internal/cluster/janitor"
 	"nomad-driver-elastic/internal/cluster/queue"
 	"nomad-driver-elastic/internal/cluster/store"
+	"nomad-driver-elastic/internal/host/cache"
+	"nomad-driver-elastic/internal/host/devices"
 	"nomad-driver-elastic/internal/host/users"
 	"nomad-driver-elastic/internal/nomadplugin"
 )
@@ -34,10 +39,18 @@ type pluginConfig struct {
 	Metrics struct {
 		Address string `json:"address"`
 	} `json:"metrics"`
-	Gang      queue.Block `json:"gang"`
-	KeepEnded string      `json:"keep_ended"`
-	Prefix    string      `json:"prefix"`
-	StateDir  string      `json:"state_dir"`
+	Gang  queue.Block `json:"gang"`
+	Cache struct {
+		Dir     string `json:"dir"`
+		MaxSize string `json:"max_size"`
+		// maxBytes is MaxSize, checked.
+		maxBytes int64
+	} `json:"cache"`
+	CDIDirs   []string `json:"cdi_dirs"`
+	UV        string   `json:"uv"`
+	KeepEnded string   `json:"keep_ended"`
+	Prefix    string   `json:"prefix"`
+	StateDir  string   `json:"state_dir"`
 }
 
 // quotaFile and claimsDir belong to the node. The other entries of state_dir are named after members.
@@ -57,7 +70,8 @@ var prefixPattern = regexp.MustCompile(`^[\w-][\w.-]*(/[\w-][\w.-]*)*$`)
 
 func (d *driver) configure(given nomadplugin.Config) error {
 	config := pluginConfig{Prefix: store.DefaultPrefix, Policy: users.Policy{DefaultUser: "nobody"}, StateDir: defaultStateDir()}
-	config.Consul.Enabled = true
+	config.Consul.Enabled, config.CDIDirs = true, slices.Clone(devices.DefaultCDIDirs)
+	config.Cache.Dir, config.Cache.MaxSize = defaultCacheDir(), "100 GiB"
 	if err := pluginSchema.Decode(given.Block, &config); err != nil {
 		return err
 	}
@@ -69,7 +83,7 @@ func (d *driver) configure(given nomadplugin.Config) error {
 	if !filepath.IsAbs(config.StateDir) {
 		return fmt.Errorf("state_dir = %q: want an absolute path", config.StateDir)
 	}
-	if err := errors.Join(client.CheckAddresses(config.Consul.Settings, config.Nomad.Settings), config.Check()); err != nil {
+	if err := errors.Join(config.checkCache(), client.CheckAddresses(config.Consul.Settings, config.Nomad.Settings), config.Check()); err != nil {
 		return err
 	}
 	gangSettings, err := config.Gang.Settings()
@@ -100,6 +114,29 @@ func (d *driver) currentSettings() (*settings, error) {
 		}
 	}
 	return d.settings.Load(), nil
+}
+
+func (c *pluginConfig) checkCache() error {
+	if !filepath.IsAbs(c.Cache.Dir) {
+		return fmt.Errorf("cache.dir = %q: want an absolute path", c.Cache.Dir)
+	}
+	size, err := humanize.ParseBytes(strings.TrimSpace(c.Cache.MaxSize))
+	if err != nil || size < 1<<20 || size > 1<<60 {
+		return fmt.Errorf(`cache.max_size = %q: want a size of at least 1 MiB, such as "100 GiB"`, c.Cache.MaxSize)
+	}
+	c.Cache.maxBytes = int64(size)
+	return nil
+}
+
+func (c pluginConfig) cache() cache.Cache {
+	return cache.Cache{Dir: c.Cache.Dir, MaxBytes: c.Cache.maxBytes}
+}
+
+func defaultCacheDir() string {
+	if dir, err := os.UserCacheDir(); err == nil && os.Geteuid() != 0 {
+		return filepath.Join(dir, "nomad-driver-elastic", "tasks")
+	}
+	return "/var/cache/nomad-driver-elastic"
 }
 
 func defaultStateDir() string {

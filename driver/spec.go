@@ -12,6 +12,7 @@ import (
 	"nomad-driver-elastic/internal/agent/api"
 	"nomad-driver-elastic/internal/cluster/store"
 	"nomad-driver-elastic/internal/core/framework"
+	"nomad-driver-elastic/internal/core/jobspec"
 	"nomad-driver-elastic/internal/core/run"
 	"nomad-driver-elastic/internal/nomadplugin"
 )
@@ -31,6 +32,16 @@ func launchSpec(plugin pluginConfig, task *nomadplugin.Task, f facts) (spec api.
 	if spec.Sandbox, err = sandboxSpec(plugin, task, f); err != nil {
 		return api.Spec{}, err
 	}
+	if err := addEnvironment(&spec, plugin, task, f); err != nil {
+		return api.Spec{}, err
+	}
+	env := task.Env
+	if f.config.Image != "" {
+		env, f.account.OwnsHome = withoutHostVariables(env, f.environ), false
+	}
+	if spec.Hook = slices.Contains(f.identity.Hooks, task.Name); spec.Hook {
+		f.config = asHook(f.config)
+	}
 	spec.ScratchDir = filepath.Join(spec.Sandbox.TaskDir, "tmp", "elastic")
 	spec.WorkDir = f.config.WorkDir
 	if !filepath.IsAbs(spec.WorkDir) {
@@ -39,7 +50,7 @@ func launchSpec(plugin pluginConfig, task *nomadplugin.Task, f facts) (spec api.
 
 	spec.Task = framework.Task{
 		Config: f.config, Job: task.JobID, Devices: f.devices,
-		Env:     f.account.TaskEnv(spec.Sandbox.TaskDir, task.Env, f.environ),
+		Env:     f.account.TaskEnv(spec.Sandbox.TaskDir, env, f.environ),
 		LogDir:  filepath.Join(task.AllocDir, "alloc", "logs", task.Name),
 		Address: f.address, Bridged: task.Network.Namespace != "", InfiniBand: f.infiniBand,
 	}
@@ -55,12 +66,22 @@ func launchSpec(plugin pluginConfig, task *nomadplugin.Task, f facts) (spec api.
 	if spec.Traits, err = framework.Inspect(spec.Task); err != nil {
 		return api.Spec{}, err
 	}
+	if spec.Hook {
+		spec.Traits = framework.Traits{Static: true, Tolerance: run.TolerateNothing, ToleranceSetting: "a lifecycle hook"}
+	}
 	if !spec.Traits.Static && !plugin.Consul.Enabled {
 		return api.Spec{}, errors.New(
 			"the plugin has consul { enabled = false }, so only a job with paddle { ips } can run here")
 	}
 	spec.Self = profile(task, f, spec)
 	return spec, f.identity.Conflict
+}
+
+// asHook makes a task one plain process, whatever it has copied from the group's main task.
+func asHook(config jobspec.Config) jobspec.Config {
+	config.Framework, config.Paddle, config.DIEngine, config.NProc = "none", nil, nil, 1
+	config.Policy.NP, config.Policy.Step = run.NP{}, 1
+	return config
 }
 
 func profile(task *nomadplugin.Task, f facts, spec api.Spec) run.Profile {
@@ -89,8 +110,14 @@ func clientEnv(environ []string) map[string]string {
 // secretFiles returns the files that workers must not read.
 func secretFiles(plugin pluginConfig, environ []string) []string {
 	env := clientEnv(environ)
+	dockerConfig := ""
+	for _, entry := range environ {
+		if dir, found := strings.CutPrefix(entry, "DOCKER_CONFIG="); found && dir != "" {
+			dockerConfig = filepath.Join(dir, "config.json")
+		}
+	}
 	return slices.DeleteFunc([]string{
 		plugin.Consul.TokenFile, plugin.Consul.KeyFile, plugin.Nomad.TokenFile, plugin.Nomad.KeyFile,
-		env[consul.HTTPTokenFileEnvName], env[consul.HTTPClientKey], env["NOMAD_CLIENT_KEY"],
+		env[consul.HTTPTokenFileEnvName], env[consul.HTTPClientKey], env["NOMAD_CLIENT_KEY"], dockerConfig,
 	}, func(path string) bool { return path == "" })
 }

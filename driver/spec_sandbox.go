@@ -21,6 +21,10 @@ func sandboxSpec(plugin pluginConfig, task *nomadplugin.Task, f facts) (spec san
 		// Other allocations' directories hold their secrets.
 		Hidden: append([]string{plugin.StateDir, filepath.Dir(task.AllocDir)}, secretFiles(plugin, f.environ)...),
 	}
+	if f.config.Requirements != "" {
+		// The task gets its own part of it as a mount.
+		spec.Hidden = append(spec.Hidden, plugin.Cache.Dir)
+	}
 	for _, node := range f.withheldDevices {
 		spec.DeniedDevices = append(spec.DeniedDevices, sandbox.DeviceNode(node))
 	}

@@ -112,7 +112,7 @@ func testMemoryKillOfAChildIsNamed(t *testing.T, c *cluster) {
 func testMemoryMaxIsTheLimit(t *testing.T, c *cluster) {
 	j := c.run(spec{Script: holdMemory, Interpreter: plainPython(t), Config: "nproc = 2\nmax_restarts = 0", Task: "resources {\nmemory = 32\nmemory_max = 200\n}"})
 	j.waitLines("held", 2)
-	output, code := j.exec("", "tail", "/dev/zero")
+	output, code := j.exec("", "sh", "-c", "echo 1000 >/proc/self/oom_score_adj; exec tail /dev/zero") // or the kernel picks a worker
 	if code != 137 {
 		t.Errorf("a process without bounds ended with %d: %s", code, output)
 	}

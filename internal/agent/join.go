@@ -35,7 +35,7 @@ func (a *agent) newMember() (participant, error) {
 	keys := store.Open(consul, spec.Prefix, spec.Job)
 	keys.Token, keys.Notify = a.clients.ConsulToken, a.events.add
 	return member.New(member.Config{
-		Self: spec.Self, Slots: spec.Slots, Workers: a.pool, OpenPeers: member.TCPPeers,
+		Self: spec.Self, Slots: spec.Slots, Workers: a.workers, SawRun: a.workers.sawRun, OpenPeers: member.TCPPeers,
 		Store:  member.ConsulStore(keys),
 		Notify: a.events.add, Log: slog.Default(),
 		WatchJob: func(ctx context.Context, report func(*run.Job)) {

@@ -18,7 +18,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"nomad-driver-elastic/internal/agent/api"
-	"nomad-driver-elastic/internal/agent/worker"
+	"nomad-driver-elastic/internal/agent/prepare"
 	"nomad-driver-elastic/internal/base/version"
 	"nomad-driver-elastic/internal/base/wake"
 	"nomad-driver-elastic/internal/cluster/client"
@@ -42,12 +42,14 @@ type participant interface {
 type agent struct {
 	spec    api.Spec
 	sandbox *sandbox.Sandbox
-	pool    *worker.Pool
-	member  participant
-	events  outbox
-	log     decisionLog
-	claimed wake.Signal
-	clients *client.Source
+	workers *stage
+	// endPreparation is nil for a task that needs none.
+	endPreparation func()
+	member         participant
+	events         outbox
+	log            decisionLog
+	claimed        wake.Signal
+	clients        *client.Source
 
 	stoppedByNomad atomic.Bool
 }
@@ -75,7 +77,7 @@ func Main() int {
 		name := unix.SignalName((<-terminated).(syscall.Signal))
 		slog.Info("Got a signal", "signal", name)
 		if !a.stoppedByNomad.Load() {
-			a.pool.Interrupt(name)
+			a.workers.Interrupt(name)
 		}
 		a.leave(a.spec.Self.Policy.StopGrace + 2*time.Second)
 	}()
@@ -116,29 +118,28 @@ func (a *agent) start(input io.Reader) (err error) {
 	if err := errors.Join(errOut, errErr); err != nil {
 		return err
 	}
-	if a.sandbox, err = sandbox.Open(spec.Sandbox); err != nil {
+	if err := prepare.MakeCacheDirs(spec.Environment); err != nil {
 		return err
 	}
-	command := sandbox.Command{Argv: []string{spec.Task.Config.Command}, Dir: spec.WorkDir, Env: []string{"PATH=" + spec.Task.Env["PATH"]}}
-	if err := a.sandbox.Check(command); err != nil {
+	if a.sandbox, err = sandbox.Open(spec.Sandbox); err != nil {
 		return err
 	}
 	spec.Self.Features = run.SupportedFeatures()
 	a.log = openLog(spec.Task.LogDir, a.sandbox.AsUser)
 	slog.Info("The agent starts", "release", version.Version, "member", spec.Self.ID, "pid", os.Getpid())
-	a.pool, err = worker.NewPool(worker.Config{
-		Task: spec.Task, Traits: spec.Traits, Sandbox: a.sandbox, WorkDir: spec.WorkDir, ScratchDir: spec.ScratchDir,
-		Stdout: stdout, Stderr: stderr, MappedPorts: spec.MappedPorts, Notify: a.events.add,
-	})
-	if err != nil {
+	a.workers = newStage(&spec.Self, spec.Traits.Static, a.events.add)
+	if err := a.startWorkers(stdout, stderr); err != nil {
 		return err
 	}
 	if a.clients, err = connect(spec); err != nil {
 		return err
 	}
-	if spec.Traits.Static {
-		a.member, err = newStatic(spec.Self, spec.Task, a.pool, a.events.add)
-	} else {
+	switch {
+	case spec.Hook:
+		a.member = newHook(spec.Self, a.workers)
+	case spec.Traits.Static:
+		a.member, err = newStatic(spec.Self, spec.Task, a.workers, a.events.add)
+	default:
 		a.member, err = a.newMember()
 	}
 	if err != nil {
@@ -149,8 +150,11 @@ func (a *agent) start(input io.Reader) (err error) {
 
 // release ends every process of the task, and closes the log.
 func (a *agent) release() {
-	if a.pool != nil {
-		a.pool.Close()
+	if a.endPreparation != nil {
+		a.endPreparation()
+	}
+	if a.workers != nil && a.workers.ready() != nil {
+		a.workers.ready().Close()
 	}
 	a.log.close()
 	if a.sandbox != nil {

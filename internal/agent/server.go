@@ -21,7 +21,7 @@ func (a *agent) serve() error {
 		a.leave(r.Within)
 	}))
 	routes.Handle("POST /v1/credentials", accept(a.clients.Renew))
-	routes.Handle("POST /v1/signal", accept(func(r api.SignalRequest) { a.pool.Signal(r.Signal) }))
+	routes.Handle("POST /v1/signal", accept(func(r api.SignalRequest) { a.workers.Signal(r.Signal) }))
 	return a.spec.Dir.WithSocket(func(path string) error {
 		listener, err := net.Listen("unix", path)
 		if err == nil {

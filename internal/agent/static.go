@@ -22,7 +22,7 @@ type static struct {
 	nodeRank   int
 	workers    member.Workers
 	notify     func(string)
-	// claim keeps a second member on this machine from taking the same entry of the list.
+	// claim keeps a second member on this machine from taking the same entry of the list. A hook has none.
 	claim net.Listener
 
 	leaving wake.Signal
@@ -49,6 +49,15 @@ func newStatic(self run.Profile, task framework.Task, workers member.Workers, no
 	}, nil
 }
 
+// newHook runs a task that has a lifecycle block, as a world of its own.
+func newHook(self run.Profile, workers member.Workers) participant {
+	seat := run.Seat{Alloc: self.Alloc, Node: self.Node, Role: self.Role, Address: self.Address, Workers: self.Workers}
+	return &static{
+		self: self, generation: run.Generation{Number: 1, Seats: []run.Seat{seat}}, workers: workers, notify: func(string) {},
+		leaving: wake.New(), status: run.Status{Activity: run.Waiting, NodeRank: -1},
+	}
+}
+
 func (s *static) Leave(by time.Time) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -66,7 +75,9 @@ func (s *static) Status() (run.Status, *run.Run) {
 
 // Run carries out what rendezvous.Step decides, which here concerns only the member's own workers.
 func (s *static) Run(context.Context) run.Exit {
-	defer func() { _ = s.claim.Close() }()
+	if s.claim != nil {
+		defer func() { _ = s.claim.Close() }()
+	}
 	state := rendezvous.NewFixedState(s.self, s.generation, s.nodeRank, time.Now())
 	for {
 		var do rendezvous.Actions

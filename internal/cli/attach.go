@@ -10,6 +10,7 @@ import (
 
 	"nomad-driver-elastic/internal/base/wake"
 	"nomad-driver-elastic/internal/cli/display"
+	"nomad-driver-elastic/internal/cli/launch"
 	"nomad-driver-elastic/internal/cli/logs"
 	"nomad-driver-elastic/internal/cli/remote"
 	"nomad-driver-elastic/internal/cli/report"
@@ -27,12 +28,15 @@ const (
 // attachment is `elastic run` once it has submitted its job.
 type attachment struct {
 	cluster   *remote.Cluster
+	job       *launch.Job
 	id        store.JobID
 	out, errs *console
 
 	stopped bool
 	// warmth is what was last said of preload.
 	warmth string
+	// progressAt is when a preparing member was last told of, or first seen.
+	progressAt time.Time
 	// overSince is when the job was first seen to be over, and zero while it is not.
 	overSince time.Time
 }
@@ -70,10 +74,17 @@ func (a *attachment) follow(ctx, interrupted context.Context, release func()) er
 		}
 		status := report.Of(facts, time.Now())
 		if round.Err() == nil && a.finished(facts, &status) {
-			return a.result(ctx, status)
+			release()
+			return errors.Join(a.result(ctx, status), a.windUp(ctx, facts))
 		}
 		if !status.State.Over() && !a.stopped {
 			a.errs.news(display.Sentence(status))
+			if lines := display.Preparing(status); len(lines) > 0 && time.Since(a.progressAt) > linePace {
+				if !a.progressAt.IsZero() {
+					a.errs.say("Allocation %s", lines[0])
+				}
+				a.progressAt = time.Now()
+			}
 			if warmth := display.Warmth(status); warmth != "" && warmth != a.warmth {
 				a.warmth = warmth
 				a.errs.say("%s", warmth)
@@ -122,11 +133,7 @@ func (a *attachment) result(ctx context.Context, status report.Job) error {
 }
 
 func (a *attachment) stop(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, remote.RequestTime)
-	defer cancel()
-	if _, _, err := a.cluster.Nomad.Jobs().Deregister(a.id.Job, false, remote.Write(ctx, a.id.Namespace)); err != nil {
-		return fmt.Errorf("job %q could not be stopped: %w", a.id.Job, remote.NomadError(err, a.id.Namespace, "submit-job"))
-	}
-	a.stopped = true
-	return nil
+	err := stopJob(ctx, a.cluster, a.id)
+	a.stopped = err == nil
+	return err
 }

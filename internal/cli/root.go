@@ -51,7 +51,7 @@ func newRootCommand() *cobra.Command {
 	target := newTarget(root.PersistentFlags())
 	root.AddCommand(
 		newStatusCommand(target), newLogsCommand(target), newScaleCommand(target), newCleanCommand(target),
-		newRunCommand(target), newDoctorCommand(target), newDevCommand(),
+		newRunCommand(target), newStopCommand(target), newFetchCommand(target), newDoctorCommand(target), newDevCommand(),
 	)
 	return root
 }

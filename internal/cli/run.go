@@ -26,7 +26,7 @@ func newRunCommand(t target) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "run [flags] SCRIPT [ARGS...]",
 		Short: "Train without a jobspec",
-		Long: `Ships the script, submits a job, shows its output and exits with its result. Ctrl-C stops the job.
+		Long: `Ships the script with the modules that it imports, submits a job, shows its output and exits with its result. Ctrl-C stops the job.
 It takes the flags of torchrun and of paddle.distributed.launch, with "-" or "_", and their variables.`,
 		Example:               "  elastic run --nnodes 2:4 --nproc-per-node 8 train.py --lr 0.1",
 		DisableFlagsInUseLine: true,
@@ -68,14 +68,28 @@ func (r *runCommand) run(ctx context.Context, cluster *remote.Cluster, command [
 	for _, note := range r.options.Notes {
 		r.errs.say("%s", note)
 	}
-	if r.print {
-		return r.out.write(job.HCL())
+	if r.detach && len(job.Outputs) > 0 {
+		return fmt.Errorf("--output needs the command to stay; after --detach, use `elastic fetch %s PATH`", job.Name)
 	}
 
 	interrupted, release := signal.NotifyContext(ctx, syscall.SIGINT, syscall.SIGTERM)
 	defer release()
+	bar := r.errs.progressBar()
+	sent, err := job.Upload(interrupted, bar.show)
+	if bar.clear(); err != nil {
+		return err
+	}
+	if r.print {
+		if note := job.SecretsNote(); note != "" {
+			r.errs.say("%s", note)
+		}
+		return r.out.write(job.HCL())
+	}
 	if err := job.Submit(interrupted, cluster); err != nil {
 		return err
+	}
+	if sent != "" {
+		r.errs.say("%s", sent)
 	}
 	devices := "no devices"
 	if job.Devices > 0 {
@@ -85,6 +99,6 @@ func (r *runCommand) run(ctx context.Context, cluster *remote.Cluster, command [
 	if r.detach && interrupted.Err() == nil {
 		return r.out.write(job.Name + "\n")
 	}
-	attached := attachment{cluster: cluster, id: store.JobID{Namespace: job.Namespace, Job: job.Name}, out: r.out, errs: r.errs}
+	attached := attachment{cluster: cluster, job: job, id: store.JobID{Namespace: job.Namespace, Job: job.Name}, out: r.out, errs: r.errs}
 	return attached.follow(ctx, interrupted, release)
 }

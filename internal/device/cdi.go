@@ -11,6 +11,7 @@ import (
 	specs "tags.cncf.io/container-device-interface/specs-go"
 
 	"nomad-driver-elastic/internal/core/grant"
+	"nomad-driver-elastic/internal/host/devices"
 )
 
 // cdiSource finds the devices that Container Device Interface specs describe.
@@ -46,10 +47,8 @@ func isNVIDIAGPU(g Group) bool { return g.Vendor == grant.VendorNVIDIA && g.Type
 
 func (s cdiSource) describe(entry *cdi.Device) Device {
 	spec := entry.GetSpec()
-	// "amd.com" is "amd" in a jobspec.
-	labels := strings.Split(spec.GetVendor(), ".")
 	found := Device{
-		Group:   Group{Vendor: labels[max(len(labels)-2, 0)], Type: spec.GetClass(), Model: "cdi"},
+		Group:   Group{Vendor: devices.CDIVendor(spec.GetVendor()), Type: spec.GetClass(), Model: "cdi"},
 		ID:      entry.GetQualifiedName(),
 		Visible: entry.Name,
 		Own:     cdiPaths(entry.ContainerEdits),

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"nomad-driver-elastic/internal/host/devices"
 	"nomad-driver-elastic/internal/nomadplugin/schema"
 )
 
@@ -70,7 +71,7 @@ func ParseConfig(packed []byte) (Config, error) {
 		Config
 		Cooldown string `json:"xid_cooldown"`
 		Every    string `json:"fingerprint_period"`
-	}{Config{NVIDIA: true, CDI: true, CDIDirs: []string{"/etc/cdi", "/var/run/cdi"}}, "10m", "5s"}
+	}{Config{NVIDIA: true, CDI: true, CDIDirs: slices.Clone(devices.DefaultCDIDirs)}, "10m", "5s"}
 	if err := Schema.Decode(packed, &typed); err != nil {
 		return Config{}, err
 	}

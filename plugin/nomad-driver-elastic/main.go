@@ -1,4 +1,4 @@
-// Command nomad-driver-elastic is the task driver. It also runs itself as each task's agent.
+// Command nomad-driver-elastic is the task driver. It also runs itself as each task's agent, and to pull images.
 package main
 
 import (
@@ -9,6 +9,7 @@ import (
 	"nomad-driver-elastic/internal/agent"
 	"nomad-driver-elastic/internal/agent/api"
 	"nomad-driver-elastic/internal/base/version"
+	"nomad-driver-elastic/internal/host/image"
 )
 
 func main() {
@@ -17,6 +18,8 @@ func main() {
 		driver.Serve()
 	case os.Args[1] == api.Command:
 		os.Exit(agent.Main())
+	case os.Args[1] == image.Command:
+		os.Exit(image.Main())
 	case os.Args[1] == "--version":
 		fmt.Println("nomad-driver-elastic", version.Version)
 	default:

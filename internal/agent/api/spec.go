@@ -13,6 +13,8 @@ import (
 	"nomad-driver-elastic/internal/cluster/store"
 	"nomad-driver-elastic/internal/core/framework"
 	"nomad-driver-elastic/internal/core/run"
+	"nomad-driver-elastic/internal/host/cache"
+	"nomad-driver-elastic/internal/host/devices"
 	"nomad-driver-elastic/internal/host/sandbox"
 )
 
@@ -33,15 +35,30 @@ type Spec struct {
 	// QuotaFile is where the node's processes count their connections.
 	QuotaFile string
 
-	Self    run.Profile
-	Slots   []run.Slot
-	Task    framework.Task
-	Traits  framework.Traits
-	Sandbox sandbox.Spec
+	Self        run.Profile
+	Slots       []run.Slot
+	Task        framework.Task
+	Traits      framework.Traits
+	Sandbox     sandbox.Spec
+	Environment Environment
+	// Hook is true for a task with a lifecycle block. It is no member, and runs once.
+	Hook bool
 
 	WorkDir, ScratchDir    string
 	StdoutPath, StderrPath string
 	MappedPorts            []int
+}
+
+// Environment is what the node has for a task's image, project and packages.
+type Environment struct {
+	Cache cache.Cache
+	// EnvsKind is the kind of the cache's entries that the task may see. It is empty without requirements.
+	EnvsKind string
+	// UV is the program's path in the task's view, or empty if the node has none.
+	UV string
+	// PullEnv is the environment of the helper that pulls.
+	PullEnv []string
+	Drivers devices.DriverFiles
 }
 
 // Status is what an agent says of itself.

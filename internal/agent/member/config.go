@@ -22,6 +22,8 @@ type Config struct {
 	OpenPeers func(self run.Profile, changed wake.Signal) (Peers, error)
 	// WatchJob reports Nomad's view of the job until ctx ends, and nil while there is none.
 	WatchJob func(ctx context.Context, report func(*run.Job))
+	// SawRun, if set, is given the run as the member knows it, after each step. It must not block.
+	SawRun func(*run.Run)
 	// Notify receives task events.
 	Notify func(event string)
 	// Log receives what the member decided and why. Nil discards that.

@@ -40,6 +40,9 @@ func (io *liveIO) StartWorkers(generation *run.Generation, nodeRank int) {
 func (io *liveIO) Publish(report run.Report, status run.Status) {
 	io.presence.Set(report, status)
 	io.member.setStatus(status, io.loop.Run())
+	if io.member.SawRun != nil {
+		io.member.SawRun(io.loop.Run())
+	}
 }
 
 func (io *liveIO) Read(request loop.Read) {

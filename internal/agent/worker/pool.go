@@ -38,6 +38,8 @@ type Config struct {
 	MappedPorts []int
 	// Notify is given task events, one at a time. It may block.
 	Notify func(event string)
+	// Changed, if set, is the signal that Pool.Changed returns.
+	Changed wake.Signal
 }
 
 // Pool is a member's workers. It is safe for concurrent use.
@@ -64,7 +66,10 @@ type Pool struct {
 
 // NewPool reserves ports and begins to warm interpreters.
 func NewPool(c Config) (*Pool, error) {
-	p := &Pool{config: c, changed: wake.New(), ports: ports.NewReserver(c.Traits.Ports, c.MappedPorts)}
+	if c.Changed == nil {
+		c.Changed = wake.New()
+	}
+	p := &Pool{config: c, changed: c.Changed, ports: ports.NewReserver(c.Traits.Ports, c.MappedPorts)}
 	if err := p.makeScratchDir(); err != nil {
 		return nil, fmt.Errorf("make the workers' scratch directory: %w", err)
 	}
@@ -93,6 +98,9 @@ func (p *Pool) reservePorts() (reserved run.Ports, err error) {
 	})
 	return reserved, err
 }
+
+// Task returns what the workers are started from.
+func (p *Pool) Task() framework.Task { return p.config.Task }
 
 // Start starts the workers of a generation. The last generation's must have ended.
 func (p *Pool) Start(g run.Generation, nodeRank int) {

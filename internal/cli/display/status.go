@@ -21,7 +21,8 @@ const (
 var stateColours = map[string]Colour{
 	string(report.Training): Green, string(report.Succeeded): Green, string(report.MemberFinished): Green,
 	string(report.Waiting): Yellow, string(report.Yielded): Yellow, string(report.MemberStopping): Yellow, string(report.MemberStarting): Yellow,
-	string(report.Failed): Red, string(report.Damaged): Red, string(report.MemberSilent): Red, string(report.MemberBanned): Red,
+	string(report.MemberPreparing): Yellow,
+	string(report.Failed):          Red, string(report.Damaged): Red, string(report.MemberSilent): Red, string(report.MemberBanned): Red,
 }
 
 func stateCell[S ~string](state S) cell { return cell{string(state), stateColours[string(state)]} }
@@ -172,10 +173,20 @@ func (s Style) members(job report.Job) string {
 			cells(Plain, m.Role, m.Node, report.ShortID(m.Alloc), m.Address, devices(m)), preloadCells(job, m)))
 	}
 	text := "\n" + s.table(rows)
-	for _, reason := range coldReasons(job) {
+	for _, reason := range append(Preparing(job), coldReasons(job)...) {
 		text += s.Paint(Yellow, reason) + "\n"
 	}
 	return text
+}
+
+// Preparing says how far the first few members that are preparing have got.
+func Preparing(job report.Job) (lines []string) {
+	for _, m := range job.Members {
+		if m.State == report.MemberPreparing && len(lines) < maxNamed {
+			lines = append(lines, fmt.Sprintf("%s on %s is %s", report.ShortID(m.Alloc), m.Node, m.Preparing))
+		}
+	}
+	return lines
 }
 
 func devices(m report.Member) string {

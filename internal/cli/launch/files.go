@@ -10,11 +10,14 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"nomad-driver-elastic/internal/cli/project"
+	"nomad-driver-elastic/internal/core/pyreq"
 )
 
 const (
-	// maxShipped bounds the files, since Nomad keeps a copy in each version of the job.
-	maxShipped = 1 << 20
+	// maxScript bounds what is read of a file in order to learn what it is.
+	maxScript = 1 << 20
 	// shippedDir is the task's directory for them, and the workers' working directory.
 	shippedDir  = "local"
 	wrapperName = ".elastic-run.sh"
@@ -22,11 +25,11 @@ const (
 
 var byteOrderMark = []byte("\ufeff")
 
-// File is a file to put under shippedDir on each client.
-type File struct {
-	Path       string
-	Data       []byte
-	Executable bool
+// template is a file that Nomad writes, at a path in the task's directory.
+type template struct {
+	path       string
+	data       []byte
+	executable bool
 }
 
 // program ships the script and sets the workers' command line.
@@ -36,35 +39,31 @@ func (o *Options) program(job *Job, script string, args []string) (err error) {
 	} else if !o.module && !o.noPython {
 		o.noPython = o.isProgram(script)
 	}
-	local := script
-	if o.module {
-		local = strings.ReplaceAll(script, ".", "/") + ".py"
-	}
-	_, statErr := os.Stat(local)
+	_, statErr := os.Stat(script)
 	switch {
 	case o.module && o.noPython:
 		return errors.New("--module needs Python; leave --no-python out")
 	case o.noShip && !o.module && !filepath.IsAbs(script):
 		return fmt.Errorf("--no-ship: %q is not an absolute path", script)
-	case o.noShip, statErr != nil && (o.module || o.noPython):
+	case o.noShip, statErr != nil && o.noPython:
 		// It is installed on the clients.
+	case o.module:
+		err = shipModule(&job.Project, script)
 	case statErr != nil:
 		return fmt.Errorf("the script cannot be read (--no-ship runs one that is on the clients): %w", statErr)
 	default:
-		if err := job.ship(local, destination(local)); err != nil {
-			return err
-		}
-		if job.Files[0].Executable = o.noPython; !o.module {
-			script = job.Files[0].Path
-		}
-		if o.noPython || strings.HasPrefix(script, "-") {
-			script = "./" + script
-		}
+		script, err = o.shipScript(&job.Project, script)
+	}
+	if err != nil {
+		return err
 	}
 	for _, path := range o.files {
-		if err := job.shipTree(path); err != nil {
+		if err := job.Project.AddNamed(path); err != nil {
 			return fmt.Errorf("--file %q: %w", path, err)
 		}
+	}
+	if err := o.shipRequirements(job); err != nil {
+		return fmt.Errorf("--requirements %q: %w", o.requirements, err)
 	}
 	if strings.Contains(o.python, "/") {
 		// The workers run in another directory.
@@ -82,13 +81,77 @@ func (o *Options) program(job *Job, script string, args []string) (err error) {
 	return job.setCommand(append(argv, args...), len(o.preload) > 0)
 }
 
+// shipModule ships nothing for a module that is installed on the clients.
+func shipModule(files *project.Project, module string) error {
+	// The module itself goes first, as it says most about the framework.
+	stem := strings.ReplaceAll(module, ".", "/")
+	for _, path := range []string{stem + ".py", stem + "/__main__.py"} {
+		if _, err := os.Stat(path); err == nil && filepath.IsLocal(path) {
+			top, _, _ := strings.Cut(module, ".")
+			return cmp.Or(files.Add(path, path), files.AddModule(".", ".", top, true), files.AddImports(".", "."))
+		}
+	}
+	return nil
+}
+
+// shipScript returns the script as the workers are to name it.
+func (o *Options) shipScript(files *project.Project, script string) (string, error) {
+	path := project.Destination(script)
+	if err := files.Add(script, path); err != nil {
+		return "", err
+	}
+	files.Files[0].Executable = o.noPython
+	if err := files.AddImports(filepath.Dir(script), filepath.Dir(path)); err != nil {
+		return "", err
+	}
+	if o.noPython || strings.HasPrefix(path, "-") {
+		path = "./" + path
+	}
+	return path, nil
+}
+
+// shipRequirements ships the file, and those that it needs, in their places around it.
+func (o *Options) shipRequirements(job *Job) error {
+	if o.requirements == "" {
+		return nil
+	}
+	first := filepath.Clean(o.requirements)
+	job.Config.Requirements = shippedDir + "/" + project.Destination(first)
+	files, err := pyreq.Files(first, os.ReadFile)
+	if pyreq.IsProject(first) && len(files) == 1 && errors.Is(err, fs.ErrNotExist) {
+		return fmt.Errorf("it needs its %s beside it; `uv lock` writes one", pyreq.LockName)
+	} else if err != nil {
+		return err
+	}
+	for _, file := range files {
+		// An absolute path that a file includes is one on the clients.
+		if relative, err := filepath.Rel(filepath.Dir(first), file.Path); err == nil {
+			if err := job.Project.Add(file.Path, filepath.Join(filepath.Dir(project.Destination(first)), relative)); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// OutputPaths checks paths in the workers' directory.
+func OutputPaths(typed []string) (paths []string, err error) {
+	for _, path := range typed {
+		if !filepath.IsLocal(path) {
+			return nil, fmt.Errorf("%q: want a path below the workers' directory, such as runs", path)
+		}
+		paths = append(paths, filepath.Clean(path))
+	}
+	return paths, nil
+}
+
 // isProgram says whether a script is not for Python. Paddle's launcher goes by the name alone.
 func (o *Options) isProgram(script string) bool {
 	if extension := filepath.Ext(script); extension == ".py" || extension == ".pyxes" {
 		return false
 	}
 	var head []byte
-	if info, err := os.Stat(script); err == nil && info.Mode().IsRegular() && info.Size() <= maxShipped {
+	if info, err := os.Stat(script); err == nil && info.Mode().IsRegular() && info.Size() <= maxScript {
 		head, _ = os.ReadFile(script)
 	}
 	if line, _, _ := bytes.Cut(bytes.TrimPrefix(head, byteOrderMark), []byte("\n")); bytes.HasPrefix(line, []byte("#!")) {
@@ -107,72 +170,12 @@ func (j *Job) setCommand(argv []string, preload bool) error {
 		for _, arg := range argv {
 			script += " '" + strings.ReplaceAll(arg, "'", `'\''`) + "'"
 		}
-		j.Files = append(j.Files, File{Path: wrapperName, Data: []byte(script + "\n")})
+		j.templates = append(j.templates, template{path: shippedDir + "/" + wrapperName, data: []byte(script + "\n")})
 		argv = []string{"/bin/sh", wrapperName}
 	}
 	j.Config.Command, j.Config.WorkDir = argv[0], shippedDir
 	for _, arg := range argv[1:] {
 		j.Config.Args = append(j.Config.Args, strings.ReplaceAll(arg, "@{", "@@{"))
-	}
-	return nil
-}
-
-// destination keeps a path below the working directory as it is, so that imports work alike.
-func destination(path string) string {
-	if filepath.IsLocal(path) {
-		return filepath.Clean(path)
-	}
-	return filepath.Base(path)
-}
-
-// shipTree ships a file, or a directory without its hidden files and Python's caches.
-func (j *Job) shipTree(root string) error {
-	info, err := os.Stat(root)
-	if err != nil {
-		return err
-	}
-	if !info.IsDir() {
-		return j.ship(root, destination(root))
-	}
-	return fs.WalkDir(os.DirFS(root), ".", func(path string, entry fs.DirEntry, err error) error {
-		skip := err == nil && path != "." && (strings.HasPrefix(entry.Name(), ".") || entry.Name() == "__pycache__")
-		switch {
-		case skip && entry.IsDir():
-			return fs.SkipDir
-		case err != nil, skip, entry.IsDir():
-			return err
-		}
-		return j.ship(filepath.Join(root, path), filepath.Join(destination(root), path))
-	})
-}
-
-func (j *Job) ship(source, path string) error {
-	info, err := os.Stat(source)
-	if err != nil {
-		return err
-	}
-	size := info.Size()
-	for _, file := range j.Files {
-		if file.Path != path {
-			size += int64(len(file.Data))
-		}
-	}
-	switch {
-	case !info.Mode().IsRegular():
-		return fmt.Errorf("%q is not a regular file", source)
-	case !filepath.IsLocal(path) || strings.Contains(path, "${") || !survivesHCL(path):
-		return fmt.Errorf("a jobspec cannot name a file %q", path)
-	case size > maxShipped:
-		return fmt.Errorf("with %q the files exceed %d KiB; put them on shared storage, or use --print and add an artifact block", source, maxShipped>>10)
-	}
-	data, err := os.ReadFile(source)
-	if err != nil {
-		return err
-	}
-	if at := slices.IndexFunc(j.Files, func(file File) bool { return file.Path == path }); at < 0 {
-		j.Files = append(j.Files, File{path, data, info.Mode()&0o100 != 0})
-	} else if !slices.Equal(j.Files[at].Data, data) {
-		return fmt.Errorf("two different files would be shipped as %q", path)
 	}
 	return nil
 }

@@ -4,6 +4,7 @@ package launch
 import (
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -18,6 +19,14 @@ type Options struct {
 	module, noPython, runPath, standalone, noShip bool
 	hangTimeout, joinTimeout, rendezvousConfig    string
 	preload, files, env                           []string
+
+	image, requirements, registry string
+	secrets, outputs              []string
+	sendLogin                     bool
+
+	user, timeLimit      string
+	volumes, constraints []string
+	priority             int
 
 	device, gpus, nodePool string
 	cpu, memory            int
@@ -77,6 +86,18 @@ func (o *Options) Register(flags *pflag.FlagSet) {
 	flags.IntVar(&o.cpu, "cpu", 500, "MHz for each worker")
 	flags.IntVar(&o.memory, "memory", 2048, "MiB for each worker")
 	flags.StringVar(&o.nodePool, "node-pool", "", "Nomad node pool")
+
+	flags.StringVar(&o.image, "image", "", "run the workers in this OCI image")
+	flags.StringVar(&o.requirements, "requirements", "", "install this requirements.txt, or this pyproject.toml with its uv.lock")
+	flags.StringVar(&o.registry, "registry", os.Getenv("ELASTIC_REGISTRY"), "the repository for a project that is too large for a job ($ELASTIC_REGISTRY)")
+	flags.BoolVar(&o.sendLogin, "send-login", false, "give the job this machine's Docker login for --image and --registry, as a secret")
+	flags.StringArrayVar(&o.secrets, "secret", nil, "NAME of a variable here, or NAME=@FILE, for the workers and not the jobspec; repeatable")
+	flags.StringArrayVar(&o.outputs, "output", nil, "bring this path here from the workers' directory at the end; repeatable")
+	flags.StringArrayVar(&o.volumes, "volume", nil, "NAME:PATH[:ro] mounts a host volume; repeatable")
+	flags.StringArrayVar(&o.constraints, "constraint", nil, `such as "meta.rack=r1" or "distinct_hosts"; repeatable`)
+	flags.IntVar(&o.priority, "priority", 50, "the job's priority in Nomad")
+	flags.StringVar(&o.user, "user", "", `who runs the workers, or "@own" for a user of the job's own`)
+	flags.StringVar(&o.timeLimit, "time-limit", "", "end the run, with exit code 124, after this much training")
 
 	o.deviceLists = map[string]*string{}
 	for _, list := range paddleDeviceFlags {

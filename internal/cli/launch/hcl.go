@@ -1,6 +1,7 @@
 package launch
 
 import (
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -12,6 +13,8 @@ import (
 	"nomad-driver-elastic/internal/core/jobspec"
 )
 
+const groupName, taskName = "workers", "train"
+
 // HCL returns the jobspec.
 func (j *Job) HCL() string {
 	file := hclwrite.NewEmptyFile()
@@ -21,8 +24,19 @@ func (j *Job) HCL() string {
 	if j.NodePool != "" {
 		job.text("node_pool", j.NodePool)
 	}
+	if j.priority != 0 {
+		job.number("priority", j.priority)
+	}
+	for _, c := range append(j.needs(), j.constraints...) {
+		block := job.block("constraint")
+		if c.attribute != "" {
+			block.text("attribute", c.attribute)
+		}
+		block.text("operator", c.operator)
+		block.text("value", c.value)
+	}
 
-	group := job.labelledBlock("group", "workers")
+	group := job.labelledBlock("group", groupName)
 	group.number("count", j.NP.Max)
 	group.comment("The driver restarts workers. Nomad replaces a member that is lost.")
 	restart := body{group.AppendNewBlock("restart", nil).Body()}
@@ -37,12 +51,22 @@ func (j *Job) HCL() string {
 	disconnect.text("lost_after", j.lostAfter().String())
 	disconnect.text("reconcile", "keep_original")
 
-	j.writeTask(group.labelledBlock("task", "train"))
+	for i, v := range j.volumes {
+		block := group.labelledBlock("volume", fmt.Sprint("volume", i))
+		block.text("type", "host")
+		block.text("source", v.source)
+		block.SetAttributeValue("read_only", cty.BoolVal(v.readOnly))
+	}
+
+	j.writeTask(group.labelledBlock("task", taskName))
 	return string(file.Bytes())
 }
 
 func (j *Job) writeTask(task body) {
 	task.text("driver", "elastic")
+	if j.user != "" {
+		task.text("user", j.user)
+	}
 	task.comment("Above stop_grace, so that the workers have time to checkpoint.")
 	task.text("kill_timeout", j.KillTimeout.String())
 	writeConfig(task.block("config"), j.Config)
@@ -61,17 +85,31 @@ func (j *Job) writeTask(task body) {
 		resources.labelledBlock("device", j.Device).number("count", j.Devices)
 	}
 
-	for _, file := range j.Files {
+	for i, v := range j.volumes {
+		mount := task.block("volume_mount")
+		mount.text("volume", fmt.Sprint("volume", i))
+		mount.text("destination", v.destination)
+		mount.SetAttributeValue("read_only", cty.BoolVal(v.readOnly))
+	}
+
+	j.writeSecrets(task)
+	for _, file := range j.templates {
 		perms := "644"
-		if file.Executable {
+		if file.executable {
 			perms = "755"
 		}
-		template := task.block("template")
-		template.text("destination", j.Config.WorkDir+"/"+file.Path)
-		template.text("perms", perms)
-		template.text("change_mode", "noop")
-		template.expression("data", templateData(file.Data))
+		writeTemplate(task, file.path, perms, templateData(file.data))
 	}
+}
+
+// writeTemplate takes the data as HCL source.
+func writeTemplate(task body, destination, perms, data string) body {
+	block := task.block("template")
+	block.text("destination", destination)
+	block.text("perms", perms)
+	block.text("change_mode", "noop")
+	block.expression("data", data)
+	return block
 }
 
 func writeConfig(config body, raw jobspec.Raw) {
@@ -84,6 +122,13 @@ func writeConfig(config body, raw jobspec.Raw) {
 	config.expression("command", configValue(raw.Command))
 	config.expression("args", configList(raw.Args))
 	config.expression("work_dir", configValue(raw.WorkDir))
+	for _, field := range [][2]string{
+		{"image", raw.Image}, {"project", raw.Project}, {"requirements", raw.Requirements}, {"registry_auth", raw.RegistryAuth},
+	} {
+		if field[1] != "" {
+			config.expression(field[0], configValue(field[1]))
+		}
+	}
 	config.optionalNumber("max_restarts", raw.MaxRestarts)
 	optionalText("np", raw.NP)
 	config.optionalNumber("nproc", raw.NProc)
@@ -96,6 +141,7 @@ func writeConfig(config body, raw jobspec.Raw) {
 	optionalText("hang_timeout", raw.HangTimeout)
 	optionalText("join_timeout", raw.JoinTimeout)
 	optionalText("stop_grace", raw.StopGrace)
+	optionalText("time_limit", raw.TimeLimit)
 	optionalText("settle", raw.Settle)
 	if raw.Paddle != nil {
 		paddle := config.block("paddle")

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"crypto/rand"
 	"fmt"
+	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -12,6 +13,9 @@ import (
 	"strings"
 	"time"
 
+	"github.com/google/go-containerregistry/pkg/name"
+
+	"nomad-driver-elastic/internal/cli/project"
 	"nomad-driver-elastic/internal/core/framework"
 	"nomad-driver-elastic/internal/core/jobspec"
 	"nomad-driver-elastic/internal/core/run"
@@ -25,10 +29,22 @@ type Job struct {
 	Config      jobspec.Raw
 	KillTimeout time.Duration
 	Env         map[string]string
-	Files       []File
+	Project     project.Project
+	// Outputs are the paths to bring here at the end.
+	Outputs []string
 	// Each member gets Devices of Device, and the CPU and memory of its workers.
 	Device               string
 	Devices, CPU, Memory int
+
+	templates []template
+	// repository is where the project goes, or nil if it is in the job.
+	repository *name.Repository
+	secrets    map[string]string
+
+	priority    int
+	user        string
+	volumes     []volume
+	constraints []constraint
 }
 
 var (
@@ -71,7 +87,10 @@ func (o *Options) Job(command []string, namespace string, clients Clients) (*Job
 		o.policy,
 		o.timeouts,
 		func(job *Job) error { return o.resources(job, clients) },
+		o.placement,
 		(*Job).check,
+		o.pack,
+		o.readSecrets,
 	} {
 		if err := step(job); err != nil {
 			return nil, err
@@ -92,7 +111,11 @@ func (o *Options) nameJob(job *Job, script string) error {
 	return nil
 }
 
-func (o *Options) environment(job *Job) error {
+func (o *Options) environment(job *Job) (err error) {
+	job.Config.Image = o.image
+	if job.Outputs, err = OutputPaths(o.outputs); err != nil {
+		return fmt.Errorf("--output %w", err)
+	}
 	if o.withGloo != "" {
 		job.Env["PADDLE_WITH_GLOO"] = o.withGloo
 	}
@@ -141,18 +164,22 @@ func (o *Options) policy(job *Job) error {
 
 // chooseFramework goes by the script's imports, the flags, the variables and then the other files.
 func (o *Options) chooseFramework(job *Job) error {
-	script := job.Files[:min(len(job.Files), 1)]
+	script := job.Project.Files[:min(len(job.Project.Files), 1)]
 	guess := cmp.Or(o.framework, importedFramework(script), o.frameworkOfFlags())
 	if guess == "" && hasPaddleVariable() {
 		guess = "paddle"
 	}
-	job.Config.Framework = cmp.Or(guess, importedFramework(job.Files), "torch")
+	job.Config.Framework = cmp.Or(guess, importedFramework(job.Project.Files), "torch")
 	return nil
 }
 
-func importedFramework(files []File) string {
-	for _, file := range files {
-		if match := importsFramework.FindSubmatch(bytes.TrimPrefix(file.Data, byteOrderMark)); match != nil {
+func importedFramework(files []project.File) string {
+	for i, file := range files {
+		if file.Size > maxScript || file.Link != "" || i > 0 && filepath.Ext(file.Path) != ".py" {
+			continue
+		}
+		source, _ := os.ReadFile(file.Source) // packing it reports that
+		if match := importsFramework.FindSubmatch(bytes.TrimPrefix(source, byteOrderMark)); match != nil {
 			return string(match[1])
 		}
 	}

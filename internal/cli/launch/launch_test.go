@@ -2,6 +2,7 @@ package launch
 
 import (
 	"encoding/base64"
+	"math/rand/v2"
 	"os"
 	"regexp"
 	"strings"
@@ -17,11 +18,18 @@ type sixCores struct{ gpus bool }
 func (c sixCores) HasDevice(_, _ string) bool { return c.gpus }
 func (sixCores) Cores(string) int             { return 6 }
 
+// noise does not compress.
+func noise(size int) string {
+	data := make([]byte, size)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(data)
+	return string(data)
+}
+
 // jobspecOf takes NAME=VALUE before the flags as variables. The notes follow the jobspec.
 func jobspecOf(t *testing.T, commandLine string, clusterHasGPUs bool) (string, error) {
 	t.Chdir(t.TempDir())
 	for name, text := range map[string]string{"train.py": "import os\n", "ddp.py": "import torch.nn\n", "fleet.py": "import os\nfrom paddle import nn\n",
-		"go.sh": "#!/bin/sh\npython fleet.py\n", "big.bin": strings.Repeat("x", maxShipped)} {
+		"go.sh": "#!/bin/sh\npython fleet.py\n", "big.bin": noise(2 * maxInJob)} {
 		if err := os.WriteFile(name, []byte(text), 0o644); err != nil {
 			t.Fatal(err)
 		}
@@ -67,6 +75,14 @@ func TestCommandLines(t *testing.T) {
 		{"--rdzv_id exp-1 --max_restarts 9 --master_port 1 -m train --nnodes 5", false, []string{
 			`job "exp-1"`, "max_restarts = 9", `["-u", "-m", "train", "--nnodes", "5"]`, "local/train.py", `framework = "torch"`,
 		}},
+		{"--image docker://r.lab/t:1 --time-limit 8h --priority 70 --user @own --volume data:/data:ro --volume out:runs train.py", false, []string{
+			`image = "docker://r.lab/t:1"`, "driver.elastic.images", `time_limit = "8h"`, "priority = 70", `user = "@own"`,
+			`source = "data" read_only = true`, `destination = "local/runs" read_only = false`,
+		}},
+		{"--constraint meta.rack!=r1 --constraint distinct_hosts --join-timeout 1m train.py", false, []string{
+			`{meta.rack}" operator = "!=" value = "r1"`, `operator = "distinct_hosts"`, `lost_after = "30s"`, "!driver.elastic.",
+		}},
+		{"KEY=hunter2 --name j --secret KEY train.py", false, []string{"nomad/jobs/j/workers/train", "env = true", "!hunter2"}},
 		{"-m installed.module", false, []string{`"installed.module"`, "!template"}},
 		{"--no_python train.py", false, []string{`command = "./train.py"`, `perms = "755"`}},
 		{"--no-ship /shared/train.py", false, []string{`"/shared/train.py"`, "!template"}},
@@ -129,7 +145,18 @@ func TestBadCommandLines(t *testing.T) {
 		"--name a/b train.py":                          `--name "a/b"`,
 		"--env 1=2 train.py":                           `--env "1=2"`,
 		"--memory 0 train.py":                          "--memory 0",
-		"--file big.bin train.py":                      "exceed 1024 KiB",
+		"--file big.bin train.py":                      "The largest are big.bin (2.0 MiB)",
+		"--file big.bin --registry team train.py":      `--registry "team"`,
+		"--image Team/Train train.py":                  `image = "Team/Train"`,
+		"--requirements none.txt train.py":             `--requirements "none.txt"`,
+		"--volume /data:/data train.py":                "NAME is a host volume",
+		"--constraint rack=r1 train.py":                `--constraint "rack=r1"`,
+		"--priority 0 train.py":                        "--priority 0",
+		"--time-limit 8 train.py":                      `time_limit = "8"`,
+		"--output /tmp/runs train.py":                  `--output "/tmp/runs"`,
+		"--secret NOT_SET_HERE train.py":               "not set here",
+		"--secret KEY=hunter2 train.py":                "--secret KEY...: want NAME",
+		"--name a.b --secret PATH train.py":            `--name "a.b"`,
 		"--file missing train.py":                      `--file "missing"`,
 		"--no-ship train.py":                           "not an absolute path",
 		"--preload torch train.py \xff":                "--preload cannot be used",

@@ -29,10 +29,20 @@ func (j *Job) Submit(ctx context.Context, cluster *remote.Cluster) error {
 	var job nomad.Job
 	write := remote.Write(ctx, j.Namespace)
 	_, err = cluster.Nomad.Raw().Write("/v1/jobs/parse", &nomad.JobsParseRequest{JobHCL: source}, &job, write)
+	if err == nil && len(j.secrets) > 0 {
+		job.SetMeta(secretsKey, "true")
+		if err := j.putSecrets(ctx, cluster); err != nil {
+			return err
+		}
+	}
 	if err == nil {
 		job.SetMeta(submittedKey, time.Now().UTC().Format(time.RFC3339Nano))
 		options := &nomad.RegisterOptions{EnforceIndex: true, ModifyIndex: index}
 		_, _, err = cluster.Nomad.Jobs().RegisterOpts(&job, options, write)
+		// After any other error a job may exist that needs them.
+		if kind := client.KindOf(err); kind == client.Denied || kind == client.Invalid {
+			_ = DeleteSecrets(ctx, cluster, &job)
+		}
 	}
 	if client.KindOf(err) == client.Conflict {
 		return fmt.Errorf("job %q changed meanwhile, and was not replaced; try again, or give another --name", j.Name)

@@ -34,6 +34,9 @@ func (o *Options) timeouts(job *Job) error {
 	if o.given("hang-timeout") {
 		config.HangTimeout = &o.hangTimeout
 	}
+	if o.given("time-limit") {
+		config.TimeLimit = &o.timeLimit
+	}
 	if o.given("join-timeout") {
 		config.JoinTimeout = &o.joinTimeout
 	}

@@ -40,6 +40,7 @@ func members(keys *run.Snapshot, record *run.Run) []Member {
 			list = append(list, Member{
 				Ranks: []int{}, State: unseatedState(record, entry), Role: entry.Role, Node: entry.Node, Alloc: entry.Alloc,
 				Address: entry.Address, DeviceType: entry.DeviceType, Devices: append([]string{}, entry.Devices...), Preload: preload(entry),
+				Preparing: entry.Preparing.String(),
 			})
 		}
 	}
@@ -83,6 +84,8 @@ func unseatedState(record *run.Run, entry run.Entry) MemberState {
 	switch {
 	case entry.Leaving, entry.Running:
 		return MemberStopping
+	case entry.Preparing.Active():
+		return MemberPreparing
 	case slices.ContainsFunc(record.Bans, func(ban run.Ban) bool { return ban.Covers(&entry.Profile) }):
 		return MemberBanned
 	case record.Phase == run.Running:

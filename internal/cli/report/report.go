@@ -92,13 +92,15 @@ type MemberState string
 // The states of a member.
 const (
 	MemberTraining MemberState = "training"
-	MemberStarting MemberState = "starting"
-	MemberWaiting  MemberState = "waiting"
-	MemberStopping MemberState = "stopping"
-	MemberSpare    MemberState = "spare"
-	MemberBanned   MemberState = "banned"
-	MemberFinished MemberState = "finished"
-	MemberFailed   MemberState = "failed"
+	// MemberPreparing is fetching its image, its project or its packages.
+	MemberPreparing MemberState = "preparing"
+	MemberStarting  MemberState = "starting"
+	MemberWaiting   MemberState = "waiting"
+	MemberStopping  MemberState = "stopping"
+	MemberSpare     MemberState = "spare"
+	MemberBanned    MemberState = "banned"
+	MemberFinished  MemberState = "finished"
+	MemberFailed    MemberState = "failed"
 	// MemberSilent has a rank in a running generation, but no session in Consul.
 	MemberSilent MemberState = "silent"
 	MemberGone   MemberState = "gone"
@@ -117,6 +119,8 @@ type Member struct {
 	// Devices are ids, of the one DeviceType.
 	DeviceType string   `json:"device_type"`
 	Devices    []string `json:"devices"`
+	// Preparing says how far a member in that state has got.
+	Preparing string `json:"preparing,omitempty"`
 	// Preload is nil for a member without it.
 	Preload *Preload `json:"preload,omitempty"`
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 
 	nomad "github.com/hashicorp/nomad/api"
@@ -39,7 +40,7 @@ func state(facts *remote.Facts, record *run.Run) (State, string) {
 	case record.Phase == run.Running && awaitedServer(facts.Keys, record) != "":
 		return Waiting, "the server at " + awaitedServer(facts.Keys, record) + " to listen"
 	case record.Phase == run.Running && record.Waiting == "":
-		return Training, facts.Blocked
+		return Training, cmp.Or(facts.Blocked, prepareFailure(facts))
 	case record.Phase == run.Running:
 		return Training, withNomad(record.Waiting, facts)
 	}
@@ -80,10 +81,14 @@ func withoutMembers(facts *remote.Facts, record *run.Run) (State, string) {
 		return Stopped, "no member is alive"
 	case job == nil:
 		return Stopped, "no member is alive, and Nomad no longer has the job"
+	case *job.Stop && (record == nil || record.Generation.Number == 0) && prepareFailure(facts) != "":
+		return Failed, prepareFailure(facts)
 	case *job.Stop:
 		return Stopped, "the job was stopped"
 	case facts.Stage() == nomadjob.Active:
 		return expecting(facts, record)
+	case record != nil && record.Generation.Number == 0 && StartFailure(facts) != "":
+		return Failed, StartFailure(facts)
 	case record != nil:
 		return Stopped, withNomad("no member is alive, and Nomad will place no more", facts)
 	}
@@ -141,6 +146,29 @@ func StartFailure(facts *remote.Facts) string {
 		if event := lastFailureEvent(alloc); event != nil && event.Type != nomad.TaskTerminated && alloc.ClientStatus != nomad.AllocClientStatusRunning {
 			return describeEnd(alloc)
 		}
+	}
+	return prepareFailure(facts)
+}
+
+// prepareFailure says why an allocation's image, project or packages could not be had, unless it is trying again.
+func prepareFailure(facts *remote.Facts) string {
+	record := facts.Run()
+	for _, alloc := range facts.Allocs {
+		// Stopping a job gives it a version of its own.
+		current := alloc.JobVersion == *facts.Job.Version || *facts.Job.Stop && alloc.JobVersion+1 == *facts.Job.Version
+		event := lastFailureEvent(alloc)
+		if !current || alloc.NextAllocation != "" || alloc.ClientStatus == nomad.AllocClientStatusRunning || event == nil ||
+			event.Details["exit_code"] != strconv.Itoa(run.PrepareExitCode) || record != nil && record.ExitCode == run.PrepareExitCode {
+			continue
+		}
+		// The exit's own message is cut short. The driver's event before it is whole.
+		text := event.DisplayMessage
+		for _, task := range alloc.TaskStates {
+			if at := slices.Index(task.Events, event); at > 0 && task.Events[at-1].Type == nomad.TaskDriverMessage {
+				text = task.Events[at-1].DisplayMessage
+			}
+		}
+		return fmt.Sprintf("allocation %s on %s failed: %s", ShortID(alloc.ID), alloc.NodeName, text)
 	}
 	return ""
 }

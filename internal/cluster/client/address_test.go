@@ -26,7 +26,7 @@ func TestAddressesAsPeopleTypeThem(t *testing.T) {
 		"tcp://consul.lab:8500":                 "want http://",
 	} {
 		address, err := parseAddress("FIELD", typed, false)
-		if err == nil && address.String() != want || err != nil && !(strings.HasPrefix(err.Error(), "FIELD = ") && strings.Contains(err.Error(), want)) {
+		if err == nil && address.String() != want || err != nil && (!strings.HasPrefix(err.Error(), "FIELD = ") || !strings.Contains(err.Error(), want)) {
 			t.Errorf("%q gave %v, %v; want %s", typed, address, err, want)
 		}
 	}

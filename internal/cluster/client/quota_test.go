@@ -8,6 +8,7 @@ import (
 	"time"
 
 	consul "github.com/hashicorp/consul/api"
+	nomad "github.com/hashicorp/nomad/api"
 	"golang.org/x/sync/errgroup"
 
 	"nomad-driver-elastic/internal/cluster/client"
@@ -59,4 +60,20 @@ func TestWatchesBeyondTheQuotaStillSeeAChange(t *testing.T) {
 	must(t, waiting.Wait())
 	put("new")
 	must(t, members.Wait())
+}
+
+func TestEndedWatchesLeaveNomadNoConnection(t *testing.T) {
+	t.Parallel()
+	s := startServer(t, toolchain.Nomad, "")
+	api, err := client.NewSource(client.Settings{}, client.Settings{Address: s.address}, "").Nomad()
+	must(t, err)
+	must(t, s.Await(t.Context(), "Nomad", func() error { return devcluster.ServerReady(api) }))
+	for range 300 {
+		ctx, cancel := context.WithCancel(t.Context())
+		events, err := api.EventStream().Stream(ctx, map[nomad.Topic][]string{nomad.TopicJob: {"quiet"}}, 1, &nomad.QueryOptions{})
+		must(t, err)
+		cancel()
+		for range events {
+		}
+	}
 }

@@ -23,6 +23,8 @@ type Identity struct {
 	Job        run.JobRef
 	AllocIndex int
 	Slots      []run.Slot
+	// Hooks names the group's elastic tasks that have a lifecycle block.
+	Hooks []string
 	// Conflict is set if tasks of one role disagree on their size.
 	Conflict error
 }
@@ -42,7 +44,13 @@ func Identify(ctx context.Context, api *nomad.Client, namespace, allocID string)
 	}
 	// An allocation is named <job>.<group>[<index>].
 	index, _ := strconv.Atoi(strings.TrimSuffix(alloc.Name[strings.LastIndex(alloc.Name, "[")+1:], "]"))
-	return Identity{Job: ref(alloc.Job), AllocIndex: index, Slots: Slots(alloc.Job), Conflict: conflict(alloc.Job)}, nil
+	identity := Identity{Job: ref(alloc.Job), AllocIndex: index, Slots: Slots(alloc.Job), Conflict: conflict(alloc.Job)}
+	for _, task := range value(alloc.Job.LookupTaskGroup(alloc.TaskGroup)).Tasks {
+		if task.Driver == DriverName && !isMember(task) {
+			identity.Hooks = append(identity.Hooks, task.Name)
+		}
+	}
+	return identity, nil
 }
 
 // LookUp reads a job. It returns nil only if Nomad itself says that it has no such job.
@@ -106,13 +114,17 @@ func ref(job *nomad.Job) run.JobRef {
 	}
 }
 
-// Slots returns the job's elastic tasks.
+func isMember(task *nomad.Task) bool {
+	return task.Driver == DriverName && value(task.Lifecycle).Hook == ""
+}
+
+// Slots returns the job's elastic tasks, but for lifecycle hooks.
 func Slots(job *nomad.Job) []run.Slot {
 	var slots []run.Slot
 	for _, group := range job.TaskGroups {
 		policy := value(group.ReschedulePolicy)
 		for _, task := range group.Tasks {
-			if task.Driver == DriverName {
+			if isMember(task) {
 				slots = append(slots, run.Slot{
 					Group: value(group.Name), Task: task.Name, Role: role(task), Count: value(group.Count),
 					Movable: value(policy.Unlimited) || value(policy.Attempts) > 0,
@@ -152,7 +164,7 @@ func conflict(job *nomad.Job) error {
 			name := role(task)
 			text, ok := literal(task, "np")
 			np, err := run.ParseNP(text)
-			if task.Driver != DriverName || name == "" || !ok || (err != nil && text != "") {
+			if !isMember(task) || name == "" || !ok || (err != nil && text != "") {
 				continue
 			}
 			mine := groupPolicy{value(group.Name), run.Policy{NP: np}}

@@ -36,6 +36,11 @@ type Config struct {
 	LogMaxFiles int
 	LogMaxBytes int64
 	Policy      run.Policy
+	// Image, Project and Requirements are prepared in that order, within PrepareTimeout.
+	Image, Project, Requirements string
+	PrepareTimeout               time.Duration
+	// RegistryAuth is the path of the task's own Docker config.
+	RegistryAuth string
 	// Paddle and DIEngine are nil when their block is absent.
 	Paddle   *Paddle
 	DIEngine *DIEngine

@@ -47,6 +47,12 @@ type Raw struct {
 	WorkDir        string    `json:"work_dir"`
 	LogMaxFiles    *int      `json:"log_max_files"`
 	LogMaxSizeMB   *int      `json:"log_max_size_mb"`
+	Image          string    `json:"image"`
+	Project        string    `json:"project"`
+	Requirements   string    `json:"requirements"`
+	RegistryAuth   string    `json:"registry_auth"`
+	PrepareTimeout *string   `json:"prepare_timeout"`
+	TimeLimit      *string   `json:"time_limit"`
 	Paddle         *Paddle   `json:"paddle"`
 	DIEngine       *DIEngine `json:"di_engine"`
 }
@@ -92,7 +98,14 @@ func Parse(raw Raw) (Config, error) {
 		Policy:       c.policy(raw),
 		Paddle:       raw.Paddle,
 		DIEngine:     raw.DIEngine,
+
+		Image:          normalImage(raw.Image),
+		Project:        strings.TrimSpace(raw.Project),
+		Requirements:   strings.TrimSpace(raw.Requirements),
+		RegistryAuth:   strings.TrimSpace(raw.RegistryAuth),
+		PrepareTimeout: c.duration("prepare_timeout", raw.PrepareTimeout, time.Hour, time.Millisecond),
 	}
+	c.environment(config)
 	if strings.TrimSpace(raw.Command) == "" {
 		c.fail("command", raw.Command, "name the program that each worker runs")
 	}
@@ -145,6 +158,7 @@ func (c *checker) policy(raw Raw) run.Policy {
 		Lease:          c.duration("lease", raw.Lease, 3*time.Second, minLease),
 		StopGrace:      c.duration("stop_grace", raw.StopGrace, 30*time.Second, 0),
 		FailureGrace:   c.duration("failure_grace", raw.FailureGrace, time.Second, 0),
+		TimeLimit:      c.duration("time_limit", raw.TimeLimit, 0, 0),
 		FatalExitCodes: slices.Compact(slices.Sorted(slices.Values(raw.FatalExitCodes))),
 	}
 	for _, code := range policy.FatalExitCodes {

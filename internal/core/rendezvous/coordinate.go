@@ -18,7 +18,7 @@ type coordinatorTimers struct {
 	// coordinatorReport is the one field that members use while they do not coordinate.
 	coordinatorReport cutOffReport
 
-	// eligible is the number of eligible members, and lastArrival when it last rose.
+	// eligible is the number of eligible members that have been prepared, and lastArrival when it last rose.
 	eligible    int
 	lastArrival time.Time
 	// waitText is the record's Waiting, and waitWrittenAt when it was first seen.
@@ -110,7 +110,7 @@ func (c *coordinator) checkMembers() (evict []run.Entry) {
 		c.next.Roll++
 	}
 
-	eligible := c.countEligible()
+	eligible := c.countPrepared()
 	if eligible > c.timers.eligible && !tookOverMidRun {
 		c.timers.lastArrival = c.now
 	}
@@ -144,6 +144,7 @@ func (c *coordinator) decide(sizes *sizing, knownSince time.Time) {
 		c.next.MaxRestarts = newest.Policy.MaxRestarts
 	}
 	c.followVersion()
+	c.adoptPins()
 	c.expireBans()
 	if err := sizes.update(&c.next, c.policy); err != nil {
 		c.end(run.Failed, run.CodeBadSize, err.Error())
@@ -151,7 +152,9 @@ func (c *coordinator) decide(sizes *sizing, knownSince time.Time) {
 	}
 	if c.stored.Stage() == run.StageRunning {
 		c.refillBudget(knownSince)
-		c.watchGeneration()
+		if !c.endAtTimeLimit() {
+			c.watchGeneration()
+		}
 	} else if c.passStopBarrier() {
 		c.gather()
 	}

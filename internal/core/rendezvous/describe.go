@@ -43,7 +43,8 @@ func (s *step) describe() {
 		return
 	}
 	record := s.known
-	if record.Phase == run.Running && s.announced.generation != generationOf(record) && (s.nodeRank < 0 || s.workersCurrent()) {
+	if record.Phase == run.Running && s.announced.generation != generationOf(record) && (s.nodeRank < 0 || s.workersCurrent()) &&
+		!s.Workers.Preparing.Active() {
 		s.announced.generation = generationOf(record)
 		s.announceGeneration()
 	}
@@ -160,6 +161,8 @@ func (s *step) activity() (run.Activity, string) {
 		return run.Stopping, "Stopping its workers: their generation is over"
 	case record.Phase.Over():
 		return run.Finished, fmt.Sprintf("The run %s: %s", record.Phase, record.Result)
+	case own.Preparing.Active():
+		return run.Waiting, "Preparing: " + own.Preparing.Step
 	case record.Phase == run.Forming:
 		return run.Waiting, s.waitSentence()
 	case s.nodeRank < 0:

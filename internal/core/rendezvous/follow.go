@@ -42,10 +42,10 @@ func (s *step) steerWorkers() {
 	switch {
 	case s.Workers.Running:
 		s.do.Stop = s.stopOrder()
-	case wanted && !s.workersCurrent() && !s.leaving():
+	case wanted && !s.workersCurrent() && !s.leaving() && !s.Workers.Preparing.Active():
 		s.started, s.stopSeen = generationOf(s.known), time.Time{}
 		s.do.Start = &s.known.Generation
-		s.Workers = run.Workers{Running: true, Warming: s.Workers.Warming, Preload: s.Workers.Preload}
+		s.Workers = run.Workers{Running: true, Warming: s.Workers.Warming, Preload: s.Workers.Preload, Pins: s.Workers.Pins}
 	}
 }
 
@@ -80,6 +80,9 @@ func (s *step) stopOrder() *run.Stop {
 func (s *step) report() {
 	own := &s.do.Publish
 	own.Running, own.Leaving, own.Interrupted = s.Workers.Running, s.leaving(), s.Workers.Interrupted
+	own.Preparing = s.Workers.Preparing
+	pinsAgreed, conflict := s.reportPins()
+	s.pinsConflict = conflict && !own.Preparing.Active()
 	record := s.known
 	if record == nil {
 		return
@@ -92,7 +95,7 @@ func (s *step) report() {
 		return
 	}
 	own.Run, own.Warming, own.Preload = record.ID, s.Workers.Warming, s.Workers.Preload
-	if !own.Running && (record.Phase != run.Running || s.nodeRank < 0) {
+	if !own.Running && !own.Preparing.Active() && pinsAgreed && (record.Phase != run.Running || s.nodeRank < 0) {
 		own.ReadyFor, own.Ports = record.Generation.Number+1, s.Workers.Ports
 	}
 	if !s.workersCurrent() {

@@ -80,11 +80,13 @@ func (r roster) withDepartures(incident run.Incident) *run.Incident {
 // gather forms the next generation once its members are there.
 func (c *coordinator) gather() {
 	plan := c.planner().plan(func(p *peer) bool { return p.ready })
-	if plan.members == nil {
+	if plan.members == nil && !c.awaitPreparation() {
 		c.awaitMembers(plan.shortage)
 		return
 	}
-	c.timers.shortSince = time.Time{}
+	if c.timers.shortSince = (time.Time{}); plan.members == nil {
+		return
+	}
 	if c.settling(plan) {
 		c.noteWait(waitOn(run.CodeMembersStarting, "members that Nomad is still starting"))
 		return

@@ -132,9 +132,9 @@ func (r roster) newestOf(match func(*peer) bool) *peer {
 	return newest
 }
 
-func (r roster) countEligible() (count int) {
+func (r roster) countPrepared() (count int) {
 	for _, p := range r.peers {
-		if p.eligible() {
+		if p.eligible() && !p.preparing() {
 			count++
 		}
 	}

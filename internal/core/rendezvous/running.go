@@ -15,11 +15,28 @@ const symptomPatience = 2 * time.Second
 // It covers the differences between machines in importing a framework.
 const sharedFailurePatience = 15 * time.Second
 
+// timeLimitExitCode is that of timeout(1).
+const timeLimitExitCode = 124
+
 // refillBudget gives the restarts back after enough unbroken training.
 func (c *coordinator) refillBudget(runningSince time.Time) {
 	if refill := c.policy.RefillAfter; refill > 0 && c.stored.Restarts > 0 && c.dueOrWake(runningSince.Add(refill)) {
 		c.next.Restarts, c.next.Streak = 0, run.Streak{}
 	}
+}
+
+// endAtTimeLimit ends a run that has trained for long enough. Its workers stop as for a planned change.
+func (c *coordinator) endAtTimeLimit() bool {
+	limit, trained := c.policy.TimeLimit, c.stored.TimeTraining(c.now)
+	if c.fixed {
+		trained = c.now.Sub(c.stored.Began)
+	}
+	if limit == 0 || !c.dueOrWake(c.now.Add(limit-trained)) {
+		return false
+	}
+	c.next.ExitCode = timeLimitExitCode
+	c.end(run.Failed, run.CodeTimeLimit, "it has trained for time_limit = "+limit.String())
+	return true
 }
 
 // watchGeneration ends the running generation if something has happened to it.
@@ -112,7 +129,9 @@ func (c *coordinator) considerResize() {
 	}
 	plan := c.planner().plan(func(p *peer) bool { return p.seat != nil || p.ready })
 	if plan.members == nil {
-		c.noteWait(plan.shortage)
+		if !c.awaitPreparation() {
+			c.noteWait(plan.shortage)
+		}
 		return
 	}
 	joining := 0

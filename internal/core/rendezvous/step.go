@@ -73,6 +73,8 @@ type step struct {
 	storeBehind bool
 	// nodeRank is the member's seat in the known generation, or -1.
 	nodeRank int
+	// pinsConflict is true if the member was prepared with other pins than the run has.
+	pinsConflict bool
 }
 
 // Step decides what a member should do, given what it remembers and what it sees.
@@ -174,6 +176,9 @@ func (s *step) leaving() bool { return !s.LeaveBy.IsZero() }
 func (s *step) considerExit() {
 	if s.Workers.Broken != "" {
 		s.do.Exit = &run.Exit{Code: 1, Message: s.Workers.Broken}
+		if s.Workers.Preparing.Active() {
+			s.do.Exit.Code = run.PrepareExitCode
+		}
 		return
 	}
 	if s.Workers.Running || s.do.Start != nil {
@@ -186,6 +191,8 @@ func (s *step) considerExit() {
 		s.do.Exit = &run.Exit{Code: 1, Message: "The member is lost: its agent " + gotSignal(s.Workers.Interrupted)}
 	case s.leaving():
 		s.do.Exit = &run.Exit{KeepRecord: s.do.Publish.Succeeded && record.Phase == run.Running}
+	case s.pinsConflict:
+		s.do.Exit = &run.Exit{Code: 1, Message: "This task fails so that Nomad starts it again: a new run has another image or other packages"}
 	case record == nil:
 		timeout := s.self.Policy.JoinTimeout
 		if s.storeError != "" && s.dueOrWake(s.startedAt.Add(timeout)) {

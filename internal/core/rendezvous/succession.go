@@ -72,7 +72,11 @@ func (c *coordinator) surelyStays(p *peer) bool {
 // followVersion makes a version of the job that keeps a seated member, as a scale does, part of
 // this run. If all members are lost later, their replacements then continue the run.
 func (c *coordinator) followVersion() {
-	if c.nomadHasScheduled(c.stored.Job) && slices.ContainsFunc(c.seated, c.surelyStays) {
+	stays := func(p *peer) bool {
+		// Before the first generation, newcomers that wait for the run's pins need this too.
+		return (p.seat != nil || c.partOfRun(p) && len(p.Pins) > 0) && c.surelyStays(p)
+	}
+	if c.nomadHasScheduled(c.stored.Job) && slices.ContainsFunc(c.peers, stays) {
 		c.next.Job.Version = c.job.Ref.Version
 	}
 }

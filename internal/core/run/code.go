@@ -10,6 +10,7 @@ const (
 	CodeTooFewMembers   Code = "too_few_members"
 	CodeMembersStarting Code = "members_starting"
 	CodeWarming         Code = "warming"
+	CodePreparing       Code = "preparing"
 	CodeBackoff         Code = "backoff"
 	// CodeNoRoom means that Nomad cannot place some of the job's allocations.
 	CodeNoRoom Code = "no_room"
@@ -23,6 +24,7 @@ const (
 	CodeStartFailed    Code = "start_failed"
 	CodeJoinTimeout    Code = "join_timeout"
 	CodeStopTimeout    Code = "stop_timeout"
+	CodeTimeLimit      Code = "time_limit"
 	CodeBadSize        Code = "bad_size"
 	// CodeNotTolerated means that Policy.Tolerance does not allow for what happened.
 	CodeNotTolerated    Code = "not_tolerated"

@@ -77,9 +77,12 @@ type Report struct {
 	Leaving   bool     `json:"leaving,omitempty"`
 	Preload   Preload  `json:"preload,omitzero"`
 	Awaiting  string   `json:"awaiting,omitempty"`
-	// Overdue and Interrupted are as in Workers.
-	Overdue     int    `json:"overdue,omitempty"`
-	Interrupted string `json:"interrupted,omitempty"`
+	// Pins is as in Workers, but has "" where the run has the pin already.
+	Pins map[string]string `json:"pins,omitempty"`
+	// These are as in Workers.
+	Preparing   Preparing `json:"preparing,omitzero"`
+	Overdue     int       `json:"overdue,omitempty"`
+	Interrupted string    `json:"interrupted,omitempty"`
 	// Answered is the last roll call that named this member.
 	Answered uint64 `json:"answered,omitempty"`
 }
@@ -105,6 +108,8 @@ type Policy struct {
 	Lease        time.Duration `json:"lease_ns"`
 	StopGrace    time.Duration `json:"stop_grace_ns"`
 	FailureGrace time.Duration `json:"failure_grace_ns"`
+	// TimeLimit of training ends the run. Zero means never.
+	TimeLimit time.Duration `json:"time_limit_ns,omitempty"`
 	// RefillAfter of unbroken training gives the whole budget back. Zero means never.
 	RefillAfter time.Duration `json:"refill_after_ns,omitempty"`
 	// BanAfter first causes in a row set a member aside for BanFor. Zero means never.

@@ -58,6 +58,10 @@ type Run struct {
 	// member may remember a later one.
 	Unconfirmed bool `json:"unconfirmed,omitempty"`
 
+	// Pins holds what was resolved once for the whole run, such as an image's digest. The first release
+	// drops it, and the members then put it back.
+	Pins map[string]string `json:"pins,omitempty"`
+
 	Streak Streak `json:"streak,omitzero"`
 	Bans   []Ban  `json:"bans,omitempty"`
 

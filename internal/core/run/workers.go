@@ -5,6 +5,10 @@ import "time"
 // Workers is what a member knows of its own processes. Starting a generation resets
 // everything but Warming, Preload, Ports and Interrupted.
 type Workers struct {
+	// Preparing is zero once the member has all that its workers need.
+	Preparing Preparing
+	// Pins holds what the member uses, or proposes, for each of Run.Pins that concerns it.
+	Pins map[string]string
 	// Running is true from the start of a generation until all its processes are gone,
 	// descendants included.
 	Running bool

@@ -23,6 +23,8 @@ type ClientOptions struct {
 	Driver, Device string
 	// DriverConsul and DriverNomad replace the insides of the driver's consul and nomad blocks.
 	DriverConsul, DriverNomad string
+	// DriverCache is added to the driver's cache block.
+	DriverCache string
 	// PluginDir is a plugin_dir of the client's own, in place of the cluster's.
 	PluginDir string
 	// Env is added to the Nomad agent's environment.

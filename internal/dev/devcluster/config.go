@@ -190,6 +190,10 @@ client {
 plugin "nomad-driver-elastic" {
   config {
     state_dir = {{printf "%q" (print .Dir "/state")}}
+    cache {
+      dir = {{printf "%q" (print .Dir "/cache")}}
+      {{.DriverCache}}
+    }
     consul {
 {{- if .DriverConsul}}
       {{.DriverConsul}}

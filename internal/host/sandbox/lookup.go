@@ -9,7 +9,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-const defaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+// DefaultPath is for a task that has no PATH.
+const DefaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 // Check reports whether the task's user, seeing what the task sees, can enter
 // the command's directory and run it.
@@ -57,7 +58,7 @@ func searchPath(env []string) string {
 			return path
 		}
 	}
-	return defaultPath
+	return DefaultPath
 }
 
 // usable checks that path is of the given kind and may be run or entered.

@@ -53,7 +53,7 @@ func (v *view) privateFiles() (bindings []binding, err error) {
 		}
 	}
 	for _, d := range v.spec.Devices {
-		if m := d.mount(); m.TaskPath != m.HostPath || !v.mayOpen(d) {
+		if m := d.mount(); m.TaskPath != m.HostPath || !v.mayOpen(d) || v.inImage && !isBelow("/dev", d.HostPath) {
 			if err := add(m, func(path string) error { return v.copyDevice(d, path) }); err != nil {
 				return nil, err
 			}

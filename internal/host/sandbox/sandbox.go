@@ -16,6 +16,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 )
@@ -29,12 +30,11 @@ type Sandbox struct {
 	reaper  *reaper
 	cgroup  cgroup
 	devNull *os.File
-	// root is the top of the task's own view of the files, if it has one.
-	root *os.File
+	// files changes when the task enters an image.
+	files atomic.Pointer[userFiles]
 
 	// parent must outlive the processes: its end sends their death signal.
 	parent    *thread
-	asUser    threadPool
 	inNetwork threadPool
 	close     func() error
 
@@ -50,7 +50,7 @@ func Open(spec Spec) (*Sandbox, error) {
 		return nil, errNoID
 	}
 	s := &Sandbox{spec: spec, marker: markerOf(spec.ID), cgroup: cgroupOf(spec)}
-	s.asUser.prepare = s.becomeUser
+	s.useRoot(nil)
 	s.inNetwork.prepare = s.joinNetwork
 	s.close = sync.OnceValue(s.shutDown)
 
@@ -68,7 +68,11 @@ func Open(spec Spec) (*Sandbox, error) {
 		return nil, err
 	}
 	if err = s.cgroup.create(); err == nil {
-		s.parent, err = startThread(s.confine)
+		s.parent, err = startThread(func() error {
+			root, err := s.confine(nil)
+			s.useRoot(root)
+			return err
+		})
 	}
 	if err != nil {
 		return nil, errors.Join(err, s.release())
@@ -76,18 +80,18 @@ func Open(spec Spec) (*Sandbox, error) {
 	return s, nil
 }
 
-// confine prepares the thread that starts the task's processes.
-func (s *Sandbox) confine() (err error) {
+// confine prepares the thread that starts the task's processes, and returns the root of its view.
+func (s *Sandbox) confine(image *Image) (root *os.File, err error) {
 	if err := s.cgroup.enter(); err != nil {
-		return err
+		return nil, err
 	}
 	if err := s.joinNetwork(); err != nil {
-		return err
+		return nil, err
 	}
-	if s.root, err = enterView(s.spec); err != nil {
-		return err
+	if root, err = enterView(s.spec, image); err != nil {
+		return nil, err
 	}
-	return os.NewSyscallError("set no_new_privs", unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0))
+	return root, os.NewSyscallError("set no_new_privs", unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0))
 }
 
 // raiseOOMScore undoes the protection that Nomad's service unit gives to all it
@@ -109,19 +113,44 @@ func raiseOOMScore(score int) error {
 // plant symlinks. Files that fn opens stay usable; goroutines that it starts
 // have the agent's rights.
 func (s *Sandbox) AsUser(fn func() error) error {
-	if s.root == nil && !s.spec.User.differs() {
-		return fn()
-	}
-	return s.asUser.run(fn)
-}
-
-func (s *Sandbox) becomeUser() error {
-	if s.root != nil {
-		if err := changeRoot(int(s.root.Fd())); err != nil {
+	for {
+		files := s.files.Load()
+		if files.root == nil && !s.spec.User.differs() {
+			return fn()
+		}
+		if err := files.threads.run(fn); !errors.Is(err, ErrClosed) || files == s.files.Load() {
 			return err
 		}
 	}
-	return s.spec.User.assume()
+}
+
+// userFiles is threads that see what the task does, with its rights.
+type userFiles struct {
+	// root is the top of the task's own view, if it has one.
+	root    *os.File
+	threads threadPool
+}
+
+func (s *Sandbox) useRoot(root *os.File) {
+	files := &userFiles{root: root}
+	files.threads.prepare = func() error {
+		if root != nil {
+			if err := changeRoot(int(root.Fd())); err != nil {
+				return err
+			}
+		}
+		return s.spec.User.assume()
+	}
+	if old := s.files.Swap(files); old != nil {
+		old.close()
+	}
+}
+
+func (f *userFiles) close() {
+	f.threads.close()
+	if f.root != nil {
+		closeQuietly(f.root)
+	}
 }
 
 // InNetwork runs fn in the task's network namespace. Sockets that fn opens stay
@@ -164,11 +193,8 @@ func (s *Sandbox) shutDown() error {
 }
 
 func (s *Sandbox) release() error {
-	s.asUser.close()
+	s.files.Load().close()
 	s.inNetwork.close()
 	closeQuietly(s.devNull)
-	if s.root != nil {
-		closeQuietly(s.root)
-	}
 	return s.cgroup.remove()
 }

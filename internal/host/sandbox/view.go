@@ -15,7 +15,8 @@ import (
 // A view is the host's files as one task sees them: with its volumes added, and
 // with what is not its own hidden. It is built on the thread that will use it.
 type view struct {
-	spec Spec
+	spec    Spec
+	inImage bool
 	// ours holds the device numbers of the file systems that only this view has.
 	ours map[uint64]bool
 	// toSeal become read-only at the end.
@@ -33,8 +34,11 @@ type binding struct {
 
 // enterView moves the calling thread into the task's view and returns its root.
 // The root is nil if the task sees the host as it is.
-func enterView(spec Spec) (*os.File, error) {
-	if spec.AllocDir == "" && len(spec.Hidden)+len(spec.Mounts)+len(spec.Devices) == 0 && len(spec.Network.files()) == 0 {
+func enterView(spec Spec, image *Image) (*os.File, error) {
+	if image != nil {
+		// Nothing of the host shows unless it is mounted.
+		spec.Hidden, spec.Mounts = nil, slices.Concat(image.Mounts, spec.Mounts)
+	} else if spec.AllocDir == "" && len(spec.Hidden)+len(spec.Mounts)+len(spec.Devices) == 0 && len(spec.Network.files()) == 0 {
 		return nil, nil
 	}
 	if !canMount() {
@@ -44,9 +48,9 @@ func enterView(spec Spec) (*os.File, error) {
 		return nil, err
 	}
 	defer unix.Umask(unix.Umask(0))
-	v := &view{spec: spec, ours: map[uint64]bool{}, taskOwned: []string{spec.AllocDir, spec.TaskDir}}
+	v := &view{spec: spec, inImage: image != nil, ours: map[uint64]bool{}, taskOwned: []string{spec.AllocDir, spec.TaskDir}}
 	defer v.close()
-	if err := v.build(); err != nil {
+	if err := v.build(image); err != nil {
 		return nil, err
 	}
 	return os.Open("/")
@@ -85,7 +89,7 @@ func (n Network) files() map[string]string {
 	return files
 }
 
-func (v *view) build() error {
+func (v *view) build(image *Image) error {
 	// Take hold of all that will be shown before any of it is hidden.
 	allocDirs, err := v.cloneAllocDir()
 	if err != nil {
@@ -103,6 +107,12 @@ func (v *view) build() error {
 		bindings = append(bindings, b)
 	}
 
+	if image != nil {
+		if err := v.enterImage(image); err != nil {
+			return err
+		}
+		allocDirs, bindings = nil, append(bindings, allocDirs...)
+	}
 	for _, path := range v.spec.Hidden {
 		if err := v.hideDir(path); err != nil {
 			return fmt.Errorf("hide %s from the task: %w", path, err)
