@@ -11,6 +11,7 @@ import (
 
 	"nomad-driver-elastic/internal/agent/api"
 	"nomad-driver-elastic/internal/base/format"
+	"nomad-driver-elastic/internal/core/grant"
 	"nomad-driver-elastic/internal/nomadplugin"
 )
 
@@ -55,7 +56,7 @@ func TestTaskThatEndedWhileTheDriverWasAway(t *testing.T) {
 	if err != nil || os.Mkdir(dir, 0o700) != nil || os.WriteFile(filepath.Join(dir, "result"), []byte(`{"format":1,"code":9,"message":"rank 3\u001b"}`), 0o600) != nil {
 		t.Fatal("cannot lay out the agent's state", err)
 	}
-	d := &driver{events: make(eventQueue, 1), tasks: map[string]*task{}}
+	d := &driver{events: make(eventQueue, 1), tasks: map[string]*task{}, recoveredDevices: map[taskKey]grant.Files{}}
 	if err := d.RecoverTask(&nomadplugin.Task{ID: "task"}, stored); err != nil {
 		t.Fatal(err)
 	}

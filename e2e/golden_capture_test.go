@@ -37,7 +37,7 @@ func TestCaptureGoldenFiles(t *testing.T) {
 		released, dir := r.build(t), t.TempDir()
 		part := func(name string, options devcluster.Options, work func(capture)) bool {
 			return t.Run(r.name()+"/"+name, func(t *testing.T) {
-				options.Tools = released
+				options.Tools, options.Client.FirstRelease = released, true
 				work(capture{privateCluster(t, options), r, dir})
 			})
 		}

@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"nomad-driver-elastic/internal/dev/devcluster"
+	"nomad-driver-elastic/internal/dev/testimage"
 )
 
 const (
@@ -85,9 +86,7 @@ func TestBridgeNetworkAndIPv6(t *testing.T) {
 		options.Config = fmt.Sprintf("client {\nnetwork_interface = \"lan\"\ncni_path = %q\npreferred_address_family = %q\n}",
 			cni, []string{"ipv4", "ipv6"}[client.Index])
 	}})
-	on := func(client int) string {
-		return fmt.Sprintf("constraint {\nattribute = \"${node.unique.name}\"\nvalue = %q\n}\n", c.Clients[client].Name)
-	}
+	on := func(client int) string { return onClient(c.Clients[client].Name) }
 	bridge := func(ports string) string {
 		return on(0) + "network {\nmode = \"bridge\"\ndns { servers = [\"192.0.2.53\"] }\n" + ports + "\n}"
 	}
@@ -95,6 +94,14 @@ func TestBridgeNetworkAndIPv6(t *testing.T) {
 
 	t.Run("members meet through mapped ports", func(t *testing.T) {
 		j := c.in(t).run(spec{Count: 2, Group: bridge(twoPorts), Interpreter: plainPython(t), Script: greetMaster})
+		j.waitComplete(2)
+		j.waitLog("interfaces eth0 lo ['nameserver', '192.0.2.53']", "heard rank 1 at "+ownIPv4)
+	})
+	t.Run("in an image", func(t *testing.T) {
+		image, _, err := testimage.Python(t.Context(), plainPython(t), t.TempDir())
+		must(t, err)
+		reference := startRegistry(t, "").push("python:3", image)
+		j := c.in(t).run(inImage(reference, greetMaster, spec{Count: 2, Group: bridge(twoPorts), Interpreter: "python3"}))
 		j.waitComplete(2)
 		j.waitLog("interfaces eth0 lo ['nameserver', '192.0.2.53']", "heard rank 1 at "+ownIPv4)
 	})

@@ -68,7 +68,7 @@ func releasedCluster(t *testing.T, old release) *cluster {
 		// As root, the new driver must also cope with the cgroups that the old one made.
 		Root: os.Geteuid() == 0, Clients: 3,
 		EachClient: func(client *devcluster.Client, options *devcluster.ClientOptions) {
-			options.PluginDir = client.Dir + "-plugins"
+			options.PluginDir, options.FirstRelease = client.Dir+"-plugins", true
 			must(t, devcluster.InstallPlugins(released.Plugins, options.PluginDir))
 		},
 	})

@@ -25,7 +25,7 @@ func TestDefaults(t *testing.T) {
 	got, err := parse(t, "")
 	want := Config{
 		Command: "python3", Framework: "torch", Role: "trainer", StopSignal: syscall.SIGTERM, StartTimeout: 10 * time.Minute,
-		LogMaxFiles: 5, LogMaxBytes: 50 << 20,
+		LogMaxFiles: 5, LogMaxBytes: 50 << 20, PrepareTimeout: time.Hour,
 		Policy: run.Policy{
 			Step: 1, MaxRestarts: 3, JoinTimeout: 10 * time.Minute, Settle: 2 * time.Second, Lease: 3 * time.Second,
 			StopGrace: 30 * time.Second, FailureGrace: time.Second, BanAfter: 3, BanFor: 10 * time.Minute,

@@ -27,6 +27,8 @@ type ClientOptions struct {
 	DriverCache string
 	// PluginDir is a plugin_dir of the client's own, in place of the cluster's.
 	PluginDir string
+	// FirstRelease leaves out the settings that the first release would refuse.
+	FirstRelease bool
 	// Env is added to the Nomad agent's environment.
 	Env []string
 	// Unhealthy lets Start return although the driver is not healthy.

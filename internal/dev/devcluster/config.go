@@ -190,10 +190,12 @@ client {
 plugin "nomad-driver-elastic" {
   config {
     state_dir = {{printf "%q" (print .Dir "/state")}}
+{{- if not .FirstRelease}}
     cache {
       dir = {{printf "%q" (print .Dir "/cache")}}
       {{.DriverCache}}
     }
+{{- end}}
     consul {
 {{- if .DriverConsul}}
       {{.DriverConsul}}
