@@ -120,7 +120,7 @@ func testImageThatCannotBeHad(t *testing.T, c *cluster, r registry) {
 		"127.0.0.1:1/train":      "connection refused",
 	} {
 		j := c.launched(map[string]string{"train.sh": "#!/bin/sh\n"})
-		j.launch("--image", reference, "train.sh").exits(69).shows(reference, want)
+		j.launch("--image", reference, "train.sh").exits(1).shows(reference, want)
 		j.waitReport(report.Failed, want)
 	}
 }
@@ -140,9 +140,9 @@ func testTaskBringsItsOwnLogin(t *testing.T, c *cluster, _ registry) {
 	}
 	t.Log("the layers are cached now, and that helps no other job")
 	_, run = launch("open sesame")
-	run.exits(69).shows("the registry refused the login", "registry_auth")
+	run.exits(1).shows("the registry refused the login", "registry_auth")
 	_, run = launch("wrong", "--send-login")
-	run.exits(69).shows("the registry refused the login")
+	run.exits(1).shows("the registry refused the login")
 }
 
 func TestClientsCredentialHelperOpensARegistry(t *testing.T) {

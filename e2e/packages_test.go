@@ -118,6 +118,6 @@ func TestRequirementsWithoutRootOrUV(t *testing.T) {
 	args := []string{"--requirements", "requirements.txt", "train.py", "0"}
 	c.launched(files).launch(append([]string{"-e", "PATH=" + filepath.Dir(uvPath(t))}, args...)...).prints("deep 1.0 in rank 0")
 	if _, err := exec.LookPath("uv"); err != nil {
-		c.launched(files).launch(args...).exits(69).shows("uv is neither on the Nomad client's PATH nor on the task's")
+		c.launched(files).launch(args...).exits(1).shows("uv is neither on the Nomad client's PATH nor on the task's")
 	}
 }

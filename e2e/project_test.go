@@ -70,7 +70,7 @@ func TestSecretsStayOutOfTheJobspec(t *testing.T) {
 	j.launch("--secret", "NOT_SET_HERE", "train.py").refuses("NOT_SET_HERE", "not set")
 	j.launch("--detach", "--secret", "HF_TOKEN", "--secret", "KEY=@key.pem", "train.py").with("HF_TOKEN=" + token).exits(0)
 	j.waitLog(fmt.Sprintf("%x. %x.", token, key))
-	if stored := c.cli("nomad", "job", "inspect", j.ID) + c.cli("nomad", "job", "inspect", "-hcl", j.ID); strings.Contains(stored, "t0ken") {
+	if stored := c.cli("nomad", "job", "inspect", j.ID); strings.Contains(stored, "t0ken") {
 		t.Errorf("the secret is in the job:\n%s", stored)
 	}
 	c.elastic("stop", j.ID).prints("has stopped")

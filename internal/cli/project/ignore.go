@@ -6,15 +6,40 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/go-git/go-git/v5/plumbing/format/gitignore"
+	"github.com/bmatcuk/doublestar/v4"
 )
 
-// rules are the patterns that hold in one directory, outermost first. They match absolute paths.
-type rules []gitignore.Pattern
+// rule is a line of a .gitignore. It speaks of a path alone, as a walk does not enter an ignored directory.
+type rule struct {
+	// dir is absolute, and ends with a slash.
+	dir, glob        string
+	dirsOnly, exempt bool
+}
 
-func parts(path string) []string {
-	absolute, _ := filepath.Abs(path) // rulesFor has checked the working directory
-	return strings.FieldsFunc(absolute, func(r rune) bool { return r == filepath.Separator })
+// rules are those that hold in one directory, outermost first.
+type rules []rule
+
+var plainBraces = strings.NewReplacer("{", `\{`, "}", `\}`)
+
+func parseRule(line, dir string) rule {
+	r := rule{dir: strings.TrimSuffix(absolute(dir), "/") + "/"}
+	if !strings.HasSuffix(line, `\ `) {
+		line = strings.TrimRight(line, " ")
+	}
+	line, r.exempt = strings.CutPrefix(line, "!")
+	line, r.dirsOnly = strings.CutSuffix(line, "/")
+	if !strings.Contains(line, "/") {
+		line = "**/" + line
+	} else if strings.HasSuffix(line, "/**") {
+		line += "/*" // not the directory itself
+	}
+	r.glob = plainBraces.Replace(strings.TrimPrefix(line, "/"))
+	return r
+}
+
+func absolute(path string) string {
+	path, _ = filepath.Abs(path) // rulesFor has checked the working directory
+	return path
 }
 
 // rulesFor returns those that a directory inherits: from the top of its repository or, outside one, from the
@@ -51,20 +76,28 @@ func (r rules) with(file, dir string) rules {
 	r = slices.Clip(r)
 	for line := range strings.Lines(strings.TrimPrefix(string(text), "\ufeff")) {
 		if line = strings.TrimRight(line, "\r\n"); strings.TrimSpace(line) != "" && !strings.HasPrefix(line, "#") {
-			r = append(r, gitignore.ParsePattern(line, parts(dir)))
+			r = append(r, parseRule(line, dir))
 		}
 	}
 	return r
 }
 
 func (r rules) match(path string, isDir bool) bool {
-	return gitignore.NewMatcher(r).Match(parts(path), isDir)
+	path = absolute(path)
+	for _, rule := range slices.Backward(r) {
+		inside, below := strings.CutPrefix(path, rule.dir)
+		// git too passes over a broken pattern.
+		if matches, _ := doublestar.Match(rule.glob, inside); matches && below && (isDir || !rule.dirsOnly) {
+			return !rule.exempt
+		}
+	}
+	return false
 }
 
-// without drops the patterns that would keep out a directory which the user has named.
+// without drops the rules that would keep out all of a directory which the user has named.
 func (r rules) without(dir string) rules {
 	if !r.match(dir, true) {
 		return r
 	}
-	return slices.DeleteFunc(slices.Clone(r), func(p gitignore.Pattern) bool { return p.Match(parts(dir), true) == gitignore.Exclude })
+	return slices.DeleteFunc(slices.Clone(r), func(one rule) bool { return rules{one}.match(dir, true) })
 }

@@ -161,11 +161,13 @@ func prepareFailure(facts *remote.Facts) string {
 			event.Details["exit_code"] != strconv.Itoa(run.PrepareExitCode) || record != nil && record.ExitCode == run.PrepareExitCode {
 			continue
 		}
-		// The exit's own message is cut short. The driver's event before it is whole.
-		text := event.DisplayMessage
+		// The exit's own message is cut short. The driver's event, which comes before or after it, is whole.
+		text := event.Details["exit_message"]
 		for _, task := range alloc.TaskStates {
-			if at := slices.Index(task.Events, event); at > 0 && task.Events[at-1].Type == nomad.TaskDriverMessage {
-				text = task.Events[at-1].DisplayMessage
+			for _, other := range task.Events {
+				if other.Type == nomad.TaskDriverMessage && text != "" && strings.HasPrefix(other.DisplayMessage, event.Details["exit_message"]) {
+					text = other.DisplayMessage
+				}
 			}
 		}
 		return fmt.Sprintf("allocation %s on %s failed: %s", ShortID(alloc.ID), alloc.NodeName, text)

@@ -69,6 +69,6 @@ func Lock(compiled string) (versions string, hasLocal bool) {
 
 // NamesVersion reports whether one of the files asks for some versions of a package, and not for any.
 func NamesVersion(files []File, name string) bool {
-	pattern := regexp.MustCompile(`(?im)^\W*` + strings.ReplaceAll(regexp.QuoteMeta(name), "-", `[-_.]`) + `\s*(\[[^]]*])?\s*[=<>~!@]`)
+	pattern := regexp.MustCompile(`(?im)^[ \t\x{feff}]*` + strings.ReplaceAll(regexp.QuoteMeta(name), "-", `[-_.]`) + `[ \t]*(\[[^]]*])?[ \t]*[=<>~!@]`)
 	return slices.ContainsFunc(files, func(file File) bool { return pattern.MatchString(file.Text) })
 }

@@ -38,6 +38,7 @@ type Registry struct {
 	Address  string
 	password string
 	process  *exec.Cmd
+	closed   chan struct{}
 }
 
 // StartRegistry keeps its files in dir. With an empty password it is open to all.
@@ -56,13 +57,21 @@ func StartRegistry(dir, password string) (*Registry, error) {
 	if err := os.WriteFile(path, []byte(config), 0o600); err != nil {
 		return nil, err
 	}
-	r := &Registry{password: password, process: exec.Command(Program, "serve", path)}
+	r := &Registry{password: password, process: exec.Command(Program, "serve", path), closed: make(chan struct{})}
 	r.process.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	log, err := r.process.StderrPipe()
 	if err != nil {
 		return nil, err
 	}
-	if err := r.process.Start(); err != nil {
+	started := make(chan error)
+	go func() {
+		// The death signal comes when this thread ends.
+		runtime.LockOSThread()
+		started <- r.process.Start()
+		<-r.closed
+	}()
+	if err := <-started; err != nil {
+		close(r.closed)
 		return nil, err
 	}
 	said := ""
@@ -81,6 +90,7 @@ func StartRegistry(dir, password string) (*Registry, error) {
 func (r *Registry) Close() {
 	_ = r.process.Process.Kill()
 	_ = r.process.Wait()
+	close(r.closed)
 }
 
 // DockerConfig is what `docker login` writes.

@@ -16,9 +16,11 @@ from pathlib import Path
 UNUSED = {"include", "test", "tests", "pip"}
 SITE = Path(sysconfig.get_path("purelib"))
 
-# MKL picks its libraries by the processor, when they are first used.
+# Any image with glibc has the first libraries, and uv needs them. MKL picks its own when they are first used.
 TRAINING = """
 import ctypes, hashlib, importlib.util, ssl, uuid
+for name in "libgcc_s.so.1", "libpthread.so.0", "librt.so.1", "libdl.so.2", "libutil.so.1":
+    ctypes.CDLL(name)
 if importlib.util.find_spec("torch"):
     import numpy, torch
     x = torch.randn(64, 64, dtype=torch.float64, requires_grad=True)
