@@ -21,6 +21,9 @@ type coordinatorTimers struct {
 	// eligible is the number of eligible members that have been prepared, and lastArrival when it last rose.
 	eligible    int
 	lastArrival time.Time
+	// laterVersion is that of a preparing newcomer, and laterVersionSince when it was first seen.
+	laterVersion      uint64
+	laterVersionSince time.Time
 	// waitText is the record's Waiting, and waitWrittenAt when it was first seen.
 	waitText      string
 	waitWrittenAt time.Time
@@ -144,6 +147,7 @@ func (c *coordinator) decide(sizes *sizing, knownSince time.Time) {
 		c.next.MaxRestarts = newest.Policy.MaxRestarts
 	}
 	c.followVersion()
+	c.admitLaterVersion()
 	c.adoptPins()
 	c.expireBans()
 	if err := sizes.update(&c.next, c.policy); err != nil {

@@ -50,6 +50,24 @@ func (c *coordinator) adoptPins() {
 	c.next.Pins = pins
 }
 
+// admitLaterVersion is followVersion for when neither Nomad nor a beacon can vouch for the members. A newcomer
+// of a later version takes no pin until the run has its version. As in giveWayToNewRun, a calm lease decides.
+func (c *coordinator) admitLaterVersion() {
+	waiting := c.newestOf(func(p *peer) bool { return p.eligible() && p.preparing() && p.Job.Version > c.next.Job.Version })
+	if waiting == nil {
+		return
+	}
+	if waiting.Job.Version != c.timers.laterVersion {
+		c.timers.laterVersion, c.timers.laterVersionSince = waiting.Job.Version, c.now
+	}
+	stays := func(p *peer) bool {
+		return c.partOfRun(p) && p.eligible() && (p.placed || !c.nomadHasScheduled(waiting.Job))
+	}
+	if c.dueOrWake(c.timers.laterVersionSince.Add(c.self.Policy.Lease)) && c.calmForALease() && slices.ContainsFunc(c.peers, stays) {
+		c.next.Job.Version = waiting.Job.Version
+	}
+}
+
 func (p *peer) preparing() bool { return p.Member != nil && p.Preparing.Active() }
 
 // awaitPreparation reports whether the run would have its members if those that are preparing were ready.

@@ -22,7 +22,7 @@ import ctypes, hashlib, importlib.util, ssl, uuid
 for name in "libgcc_s.so.1", "libpthread.so.0", "librt.so.1", "libdl.so.2", "libutil.so.1":
     ctypes.CDLL(name)
 if importlib.util.find_spec("torch"):
-    import numpy, torch
+    import torch, numpy
     x = torch.randn(64, 64, dtype=torch.float64, requires_grad=True)
     (x @ x).tanh().exp().log().sum().backward()
     torch.optim.SGD([x], lr=0.1).step()
@@ -33,7 +33,8 @@ def loaded_libraries() -> set[Path]:
     """Return them by the names that the loader used, which may be links."""
     env = {**os.environ, "LD_DEBUG": "libs"}
     said = subprocess.run([sys.executable, "-c", TRAINING], env=env, capture_output=True, text=True, check=True).stderr
-    return {Path(os.path.normpath(path)) for path in re.findall(r"calling init: (/.+)", said)}
+    loaded = {Path(os.path.normpath(path)) for path in re.findall(r"calling init: (/.+)", said)}
+    return loaded | {path for name in re.findall(r"find library=(\S+)", said) if (path := Path(sys.prefix, "lib", name)).exists()}
 
 
 def files_below(top: Path, skip: set[str]) -> Iterator[Path]:

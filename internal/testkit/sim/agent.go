@@ -30,6 +30,8 @@ type agent struct {
 
 	pool        *pool
 	workerState run.Workers
+	// image is the digest that it pulls.
+	image string
 
 	watchingJob, readingNomad bool
 	askedToLeave              bool

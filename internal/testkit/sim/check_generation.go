@@ -9,6 +9,7 @@ import (
 // checkGeneration judges a generation as it forms.
 func (w *World) checkGeneration(r *runTruth, record *run.Run) {
 	t, seats := &w.truth, record.Generation.Seats
+	w.checkImages(seats)
 	counts := map[string]int{}
 	for i, seat := range seats {
 		a := t.agents[seat.Member]

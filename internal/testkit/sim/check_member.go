@@ -80,6 +80,9 @@ func (w *World) checkExit(a *agent, exit run.Exit) {
 		return
 	case exit.Code != 0 && slices.ContainsFunc(known.Bans, ejects):
 		return
+	case exit.Code != 0 && known.Pins[imageKey] != "" && known.Pins[imageKey] != a.image:
+		// It has the image of an earlier run.
+		return
 	}
 	r := w.truth.runs[known.ID]
 	if a.pool != nil && !strings.Contains(exit.Message, r.record.Result) || !r.record.Phase.Over() && a.pool != nil {

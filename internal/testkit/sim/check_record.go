@@ -176,6 +176,9 @@ func (w *World) expectLoss(victim *agent) {
 
 // mayFail reports whether the truth holds a reason for the run to fail.
 func (w *World) mayFail(r *runTruth, record *run.Run) bool {
+	if limit := w.nomad.job.Groups[0].Policy.TimeLimit; limit > 0 && len(r.generations) > 0 && w.now-r.generations[0].formed >= limit {
+		return true
+	}
 	policy := w.nomad.job.Groups[0].Policy
 	faults := r.earlierFaults
 	for _, g := range r.generations {

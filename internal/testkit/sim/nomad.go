@@ -193,6 +193,9 @@ func (w *World) startTask(al *alloc) {
 	if w.WarmUp > 0 {
 		a.after(w.WarmUp, func() { a.workerState.Warming = false; a.changed() })
 	}
+	if w.PullTime > 0 {
+		a.workerState.Preparing.Step = "pulling"
+	}
 	al.task, w.truth.agents[id], w.agents = a, a, append(w.agents, a)
 	w.logDetail("%s starts, at job version %d, with the features %v", id, n.ref.Version, a.self.Features)
 	a.setFrozen(al.has(Frozen | AgentFrozen))

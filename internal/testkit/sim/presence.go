@@ -42,6 +42,7 @@ func (a *agent) Presence() (session string, err error) {
 }
 
 func (a *agent) Publish(report run.Report, status run.Status) {
+	a.considerImage()
 	a.w.steps++
 	a.presence.wanted, a.status = report, status
 	a.publish()

@@ -13,7 +13,7 @@ import (
 // Script plays commands in a steady world, with every guarantee checked. Members are named a, b, c
 // in the order of their placement, and a2 is a's task after a restart.
 //
-//	world KEY=VALUE...   start afresh: firewall=drops|refuses, peers=block, workers=stubborn, warm_up
+//	world KEY=VALUE...   start afresh: firewall=drops|refuses, peers=block, workers=stubborn, warm_up, pull
 //	run KEY=VALUE...     submit a job, with the jobspec's names; "and" starts another group,
 //	                     and "old" gives a group members without features
 //	run                  submit the same job again
@@ -182,6 +182,8 @@ func (p *parser) options(args []string) (options Options) {
 		switch value, warms := strings.CutPrefix(arg, "warm_up="); {
 		case warms:
 			options.WarmUp = p.duration(value)
+		case strings.HasPrefix(arg, "pull="):
+			options.PullTime = p.duration(strings.TrimPrefix(arg, "pull="))
 		case arg == "firewall=drops":
 			options.Firewall = FirewallDrops
 		case arg == "firewall=refuses":
@@ -223,7 +225,7 @@ func (p *parser) set(group *Group, setting string) {
 	}
 	durations := map[string]*time.Duration{
 		"join_timeout": &policy.JoinTimeout, "settle": &policy.Settle, "stop_grace": &policy.StopGrace,
-		"restart_refill": &policy.RefillAfter, "ban_for": &policy.BanFor,
+		"restart_refill": &policy.RefillAfter, "ban_for": &policy.BanFor, "time_limit": &policy.TimeLimit,
 	}
 	switches := map[string]*bool{
 		"server": &group.Auxiliary, "pinned": &group.Pinned, "old": &group.Old,

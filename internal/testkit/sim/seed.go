@@ -35,6 +35,9 @@ func Run(seed uint64, trace io.Writer) Outcome {
 		WarmUp:        pick(random, 0, 0, 0, time.Second),
 		MixedReleases: random.IntN(5) == 0,
 	}
+	if seed%5 == 0 && !options.MixedReleases {
+		options.PullTime = time.Second
+	}
 	if trace != nil {
 		options.Story = func(at time.Duration, line string) {
 			_, _ = fmt.Fprintf(trace, "%8.3f %s\n", at.Seconds(), line)

@@ -71,7 +71,7 @@ func (a *agent) StartWorkers(assignment *run.Generation, nodeRank int) {
 	}
 	a.pool = &pool{process: process{w: a.w}, agent: a, generation: g, nodeRank: nodeRank}
 	g.pools = append(g.pools, a.pool)
-	a.workerState = run.Workers{Running: true, Warming: a.workerState.Warming, Ports: a.workerState.Ports}
+	a.workerState = run.Workers{Running: true, Warming: a.workerState.Warming, Ports: a.workerState.Ports, Pins: a.workerState.Pins}
 	a.pool.watchStall()
 }
 

@@ -25,6 +25,8 @@ type Options struct {
 	MixedReleases bool
 	// WarmUp is how long an agent takes to have interpreters ready.
 	WarmUp time.Duration
+	// PullTime, if set, gives the job an image that takes so long to pull.
+	PullTime time.Duration
 	// Encode passes run records through JSON, as the real store does. It is slow.
 	Encode bool
 }
