@@ -35,8 +35,11 @@ func TestTargetsCompareMedians(t *testing.T) {
 		torchrunTuned: {workerKilled: {3, 90, 2}},
 		torchWarm:     {workerKilled: {0.1, 0.3}},
 		torchFloor:    {workerKilled: {0.05}},
+
+		imageCase + inImage:      {taskStart: {1.7}},
+		imageCase + outsideImage: {taskStart: {1.1}},
 	}
-	for _, row := range []string{`15.0 +\| at least 10 +\| yes`, `4.00 +\| at most 3 +\| NO`} {
+	for _, row := range []string{`15.0 +\| at least 10 +\| yes`, `4.00 +\| at most 3 +\| NO`, `0.600 +\| at most 0.5 +\| NO`} {
 		if !regexp.MustCompile(row).MatchString(r.targets()) {
 			t.Errorf("no row like %q in %s", row, r.targets())
 		}

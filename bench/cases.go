@@ -17,6 +17,7 @@ const (
 	trainerCold     = "trainer/elastic"
 	trainerTorchrun = "trainer/torchrun-tuned"
 	trainingSpeed   = "speed"
+	imageCase       = "image"
 )
 
 type benchCase struct {
@@ -44,5 +45,6 @@ func allCases() []benchCase {
 		recovery(trainerTorchrun, huggingFace, true, openTorchrun(true)),
 		recovery(trainerCold, huggingFace, false, openElastic(false)),
 		{name: trainingSpeed, run: measureSpeed},
+		{name: imageCase, run: measureImage},
 	}
 }

@@ -21,6 +21,8 @@ const (
 	workerKilled figure = "worker killed"
 	memberKilled figure = "member killed"
 	scaleUp      figure = "scale-up pause"
+	taskStart    figure = "task start"
+	firstPull    figure = "task start, with the pull"
 	resident     figure = "resident MiB"
 	unshared     figure = "unshared MiB"
 	idleCPU      figure = "idle CPU, % of a core"
@@ -31,12 +33,14 @@ const (
 
 // These follow a case's name, for the further rows that it gives.
 const (
-	withStop    = ", with killing the old workers"
-	inLauncher  = ": launcher"
-	inImports   = ": imports"
-	inSetUp     = ": set-up and first step"
-	unfinished  = ", unfinished"
-	interpreter = ", a warm interpreter"
+	withStop     = ", with killing the old workers"
+	inLauncher   = ": launcher"
+	inImports    = ": imports"
+	inSetUp      = ": set-up and first step"
+	inImage      = ": in one"
+	outsideImage = ": outside"
+	unfinished   = ", unfinished"
+	interpreter  = ", a warm interpreter"
 )
 
 type samples []float64
@@ -91,6 +95,7 @@ func (r results) print(w io.Writer, cases []benchCase, took time.Duration) {
 	}
 	text += r.table("One member's agent", names, resident, unshared, idleCPU)
 	text += r.table("Training speed", names, silentSpeed, floodSpeed, floodCPU)
+	text += r.table("Seconds with an image, and preload", []string{imageCase + outsideImage, imageCase + inImage}, workerKilled, taskStart, firstPull)
 	text += r.targets()
 	_, _ = io.WriteString(w, text)
 }

@@ -28,6 +28,8 @@ type stepLog struct {
 	byName  map[int]*world
 	// whole holds the worlds that all their workers have reported from, oldest first.
 	whole []*world
+	// ownPid, if set, translates the pids of another namespace.
+	ownPid func(int) int
 }
 
 func createStepLog(path string) (*stepLog, error) {
@@ -64,7 +66,9 @@ func (l *stepLog) record(line string) {
 	}
 	w.lastStep = at
 	if _, known := w.pids[rank]; !known {
-		w.pids[rank] = pid
+		if w.pids[rank] = pid; l.ownPid != nil {
+			w.pids[rank] = l.ownPid(pid)
+		}
 		if first := time.Unix(0, began); began > 0 && first.After(w.began) {
 			w.began, w.imports = first, time.Duration(imports)
 		}

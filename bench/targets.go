@@ -8,6 +8,8 @@ type target struct {
 	of, over string
 	bound    float64
 	atMost   bool
+	// difference bounds of less over, in place of their ratio.
+	difference bool
 }
 
 func allTargets() []target {
@@ -41,6 +43,8 @@ func allTargets() []target {
 		target{figure: resident, of: torchrunTuned, over: torchCold, bound: 10},
 		// Less than top can show.
 		target{figure: idleCPU, of: torchCold, bound: 0.1, atMost: true},
+		target{figure: workerKilled, of: imageCase + inImage, over: imageCase + outsideImage, bound: 1.1, atMost: true},
+		target{figure: taskStart, of: imageCase + inImage, over: imageCase + outsideImage, bound: 0.5, atMost: true, difference: true},
 		target{figure: silentSpeed, of: trainingSpeed, bound: 99},
 		target{figure: floodSpeed, of: trainingSpeed, bound: 99},
 	)
@@ -57,6 +61,9 @@ func (r results) targets() string {
 			continue
 		}
 		value := of.median() / over.median()
+		if t.difference {
+			value, compared = of.median()-over.median(), t.of+" - "+t.over
+		}
 		bound, holds := "at least", value >= t.bound
 		if t.atMost {
 			bound, holds = "at most", value <= t.bound

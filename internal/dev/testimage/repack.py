@@ -79,6 +79,8 @@ def write_wheel(name: str, to: Path, libraries: set[Path]) -> list[str]:
             wheel.write(path, inside)
         lines = ["Metadata-Version: 2.1", f"Name: {name}", f"Version: {found.version}", *(f"Requires-Dist: {need}" for need in needs)]
         wheel.writestr(f"{stem}.dist-info/METADATA", "\n".join(lines) + "\n")
+        if entry_points := found.read_text("entry_points.txt"):
+            wheel.writestr(f"{stem}.dist-info/entry_points.txt", entry_points)
         wheel.writestr(f"{stem}.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
         wheel.writestr(f"{stem}.dist-info/RECORD", "".join(f'"{inside}",,\n' for inside in wheel.namelist()))
     return needs
