@@ -179,7 +179,7 @@ func (c *coordinator) allJoined() bool {
 	}
 	joined := map[string]bool{}
 	for _, p := range c.peers {
-		joined[p.Alloc] = joined[p.Alloc] || p.ready
+		joined[p.Alloc] = joined[p.Alloc] || p.ready || p.preparing() && p.Run == c.stored.ID
 	}
 	return !slices.ContainsFunc(c.job.Allocs, func(alloc run.Alloc) bool { return !joined[alloc.ID] })
 }
