@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -40,10 +41,10 @@ func TestCLIWithTokensTLSAndOutages(t *testing.T) {
 	readNomad, readConsul := tokensWith(c, "viewer", `namespace "research" { policy = "read" }`, `key_prefix "ml/elastic/" { policy = "read" }`)
 	// These are the policies in docs/cli.md.
 	ownNomad, ownConsul := tokensWith(c, "operator", `namespace "research" { policy = "write" } node { policy = "read" }`, `key_prefix "ml/elastic/" { policy = "write" }`)
-	j := c.launched(map[string]string{"train.py": "import time\nprint('hello')\ntime.sleep(600)\n"})
+	j := c.launched(map[string]string{"train.py": "import os, time\nprint(os.environ['WORD'])\ntime.sleep(600)\n"})
 	j.Spec.Namespace = new("research")
 	elastic := func(args ...string) *invocation {
-		return c.elastic(args...).from(j.Dir).with(ownNomad, ownConsul, "NOMAD_NAMESPACE=research", "ELASTIC_PREFIX="+prefix)
+		return c.elastic(args...).from(j.Dir).with(ownNomad, ownConsul, "NOMAD_NAMESPACE=research", "ELASTIC_PREFIX="+prefix, "WORD=hello")
 	}
 
 	elastic("doctor").prints("ok    Consul has a leader", "token can write", "1 of 1 node can run")
@@ -54,7 +55,9 @@ func TestCLIWithTokensTLSAndOutages(t *testing.T) {
 
 	launch := []string{"run", "--detach", "--name", j.ID, "--python", plainPython(t), "--gpus-per-node", "0", "train.py"}
 	elastic(launch...).with(readNomad).refuses("Nomad refused the token", "submit-job")
-	elastic(launch...).prints(j.ID + "\n")
+	withSecret := slices.Insert(slices.Clone(launch), 1, "--secret", "WORD")
+	elastic(withSecret...).with(readNomad).refuses("Nomad refused the token", `path "nomad/jobs/*"`)
+	elastic(withSecret...).prints(j.ID + "\n")
 	elastic("logs", "-f", j.ID).start().shows("[rank 0] hello")
 	watch := elastic("status", "--watch", j.ID).with(readNomad, readConsul).start()
 	watch.shows("training")

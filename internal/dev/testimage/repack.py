@@ -34,7 +34,9 @@ def loaded_libraries() -> set[Path]:
     env = {**os.environ, "LD_DEBUG": "libs"}
     said = subprocess.run([sys.executable, "-c", TRAINING], env=env, capture_output=True, text=True, check=True).stderr
     loaded = {Path(os.path.normpath(path)) for path in re.findall(r"calling init: (/.+)", said)}
-    return loaded | {path for name in re.findall(r"find library=(\S+)", said) if (path := Path(sys.prefix, "lib", name)).exists()}
+    return loaded | {
+        path for name in re.findall(r"find library=(\S+)", said) if (path := Path(sys.prefix, "lib", name)).exists()
+    }
 
 
 def files_below(top: Path, skip: set[str]) -> Iterator[Path]:
@@ -44,7 +46,12 @@ def files_below(top: Path, skip: set[str]) -> Iterator[Path]:
 
 
 def write_layer(to: Path) -> None:
-    paths = {Path(sys.executable), Path(sys.prefix, "pyvenv.cfg"), Path(sys.prefix, "bin", "python3"), *loaded_libraries()}
+    paths = {
+        Path(sys.executable),
+        Path(sys.prefix, "pyvenv.cfg"),
+        Path(sys.prefix, "bin", "python3"),
+        *loaded_libraries(),
+    }
     paths |= {*files_below(Path(sysconfig.get_path("stdlib")), UNUSED), *files_below(SITE, UNUSED)}
     waiting, written = sorted(paths), set()
     with tarfile.open(to, "w", format=tarfile.GNU_FORMAT) as layer:
@@ -71,13 +78,20 @@ def write_wheel(name: str, to: Path, libraries: set[Path]) -> list[str]:
     tops = {top for top in tops if not top.endswith("-info") and top not in ("..", "__pycache__")}
     files = {f"{name}/lib/{path.name}": path for path in libraries}
     for top in tops:
-        for path in files_below(SITE / top, {"include", "tests", "__pycache__"}) if (SITE / top).is_dir() else [SITE / top]:
+        for path in (
+            files_below(SITE / top, {"include", "tests", "__pycache__"}) if (SITE / top).is_dir() else [SITE / top]
+        ):
             if path.is_file():
                 files.setdefault(str(path.relative_to(SITE)), path)
     with zipfile.ZipFile(to / f"{stem}-py3-none-any.whl", "w", strict_timestamps=False) as wheel:
         for inside, path in files.items():
             wheel.write(path, inside)
-        lines = ["Metadata-Version: 2.1", f"Name: {name}", f"Version: {found.version}", *(f"Requires-Dist: {need}" for need in needs)]
+        lines = [
+            "Metadata-Version: 2.1",
+            f"Name: {name}",
+            f"Version: {found.version}",
+            *(f"Requires-Dist: {need}" for need in needs),
+        ]
         wheel.writestr(f"{stem}.dist-info/METADATA", "\n".join(lines) + "\n")
         if entry_points := found.read_text("entry_points.txt"):
             wheel.writestr(f"{stem}.dist-info/entry_points.txt", entry_points)
