@@ -39,8 +39,12 @@ func TestCLIWithTokensTLSAndOutages(t *testing.T) {
 	must(t, err)
 	noNomad, noConsul := tokensWith(c, "stranger", `agent { policy = "read" }`, `key_prefix "other/" { policy = "read" }`)
 	readNomad, readConsul := tokensWith(c, "viewer", `namespace "research" { policy = "read" }`, `key_prefix "ml/elastic/" { policy = "read" }`)
-	// These are the policies in docs/cli.md.
-	ownNomad, ownConsul := tokensWith(c, "operator", `namespace "research" { policy = "write" } node { policy = "read" }`, `key_prefix "ml/elastic/" { policy = "write" }`)
+	// These are the policies in docs/cli.md, with the one for secrets.
+	ownNomad, ownConsul := tokensWith(c, "operator", `namespace "research" {
+		policy = "write"
+		variables { path "nomad/jobs/*" { capabilities = ["write", "destroy"] } }
+	}
+	node { policy = "read" }`, `key_prefix "ml/elastic/" { policy = "write" }`)
 	j := c.launched(map[string]string{"train.py": "import os, time\nprint(os.environ['WORD'])\ntime.sleep(600)\n"})
 	j.Spec.Namespace = new("research")
 	elastic := func(args ...string) *invocation {

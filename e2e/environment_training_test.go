@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -37,6 +38,9 @@ func trainsFromAProject(t *testing.T, files map[string]string, flags ...string) 
 	trains := func(after uint64, members int) run.Generation {
 		g := j.waitGeneration(after, members)
 		eventually(t, "a step", func() error {
+			if j.allEnded() {
+				return hopeless{errors.New(command.String())}
+			}
 			return containsAll(c.elastic("logs", "--generation", fmt.Sprint(g.Number), j.ID).prints(), "loss", fmt.Sprintf("on %d workers", members))
 		})
 		return g
@@ -74,13 +78,14 @@ func TestRunTrainsWithRequirements(t *testing.T) {
 	needRoot(t)
 	heavy(t)
 	wheels, torch := t.TempDir(), pythonEnv(t, "torch")
-	must(t, testimage.TorchWheels(t.Context(), torch, wheels))
+	must(t, testimage.Wheels(t.Context(), torch, "torch", wheels))
+	must(t, testimage.Wheels(t.Context(), pythonEnv(t, "jax"), "numpy", wheels))
 	// Both are of the version that the wheels are for, and have no torch.
 	python := filepath.Join(repo, ".tools", "python", "base", "bin", "python")
 	if _, err := os.Stat(python); err != nil {
 		python, err = filepath.EvalSymlinks(torch)
 		must(t, err)
 	}
-	requirements := fmt.Sprintf("--no-index\n--find-links %s\ntorch>=2\n", serveWheels(t, wheels))
+	requirements := fmt.Sprintf("--no-index\n--find-links %s\ntorch>=2\nnumpy\n", serveWheels(t, wheels))
 	trainsFromAProject(t, map[string]string{"requirements.txt": requirements}, "--python", python, "--requirements", "requirements.txt")
 }

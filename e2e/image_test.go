@@ -162,6 +162,8 @@ func TestImageNeedsAClientThatIsRoot(t *testing.T) {
 	j := sharedCluster(t).run(inImage("train:1", "true", spec{}))
 	j.waitFailed(1)
 	j.waitEvent("image: that needs Nomad to run as root")
+	sharedCluster(t).launched(map[string]string{"train.py": ""}).launch("--image", "train:1", "train.py").start().
+		shows("an image needs a client that runs as root")
 }
 
 // The library and the tool stand in for libcuda and nvidia-smi. The spec is shaped as nvidia-ctk writes its own.

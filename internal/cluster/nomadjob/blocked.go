@@ -116,6 +116,10 @@ func describeMetric(group *nomad.TaskGroup, metric *nomad.AllocationMetric) []st
 	for constraint := range metric.ConstraintFiltered {
 		if AboutDevices(constraint) && devices != "" {
 			reasons = append(reasons, "no node has enough "+devices)
+		} else if strings.Contains(constraint, "attr.driver.elastic.images") {
+			reasons = append(reasons, "an image needs a client that runs as root, with a driver that has images")
+		} else if strings.Contains(constraint, "attr.driver.elastic.prepares") {
+			reasons = append(reasons, "the job needs a later driver than the clients have")
 		} else {
 			reasons = append(reasons, "nodes ruled out by "+constraint)
 		}

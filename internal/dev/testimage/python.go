@@ -17,17 +17,17 @@ import (
 //go:embed repack.py
 var repackScript string
 
-func repack(ctx context.Context, python, kind, to string) (string, error) {
-	output, err := exec.CommandContext(ctx, python, "-c", repackScript, kind, to).CombinedOutput()
+func repack(ctx context.Context, python string, args ...string) (string, error) {
+	output, err := exec.CommandContext(ctx, python, append([]string{"-c", repackScript}, args...)...).CombinedOutput()
 	if err != nil {
 		return "", fmt.Errorf("repacking the environment of %s: %w: %s", python, err, output)
 	}
 	return strings.TrimSpace(string(output)), nil
 }
 
-// TorchWheels writes the PyTorch of an interpreter, and the packages that it needs, to dir as wheels.
-func TorchWheels(ctx context.Context, python, dir string) error {
-	_, err := repack(ctx, python, "wheels", dir)
+// Wheels writes a package of an interpreter's, and those that it needs, to dir.
+func Wheels(ctx context.Context, python, name, dir string) error {
+	_, err := repack(ctx, python, "wheels", dir, name)
 	return err
 }
 

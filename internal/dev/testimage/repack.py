@@ -1,4 +1,4 @@
-"""Pack this interpreter as `layer FILE`, or its PyTorch as `wheels DIR`, with the libraries that training loads."""
+"""Pack this interpreter as `layer FILE`, or a package as `wheels DIR NAME`, with the libraries that training loads."""
 
 from __future__ import annotations
 
@@ -100,13 +100,16 @@ def write_wheel(name: str, to: Path, libraries: set[Path]) -> list[str]:
     return needs
 
 
-def write_wheels(to: Path) -> None:
+def write_wheels(to: Path, package: str) -> None:
     # conda keeps beside Python the libraries that a wheel has in torch/lib.
     libraries = {path for path in loaded_libraries() if path.parent == Path(sys.prefix, "lib")}
-    names = ["torch"]
+    names = [package]
     for name in names:
         names += [need for need in write_wheel(name, to, libraries if name == "torch" else set()) if need not in names]
 
 
 if __name__ == "__main__":
-    {"layer": write_layer, "wheels": write_wheels}[sys.argv[1]](Path(sys.argv[2]))
+    if sys.argv[1] == "layer":
+        write_layer(Path(sys.argv[2]))
+    else:
+        write_wheels(Path(sys.argv[2]), sys.argv[3])
