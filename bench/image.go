@@ -6,19 +6,19 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"syscall"
 	"time"
 
 	nomad "github.com/hashicorp/nomad/api"
 	"github.com/prometheus/procfs"
 
+	"nomad-driver-elastic/internal/core/rendezvous"
 	"nomad-driver-elastic/internal/dev/devcluster"
 	"nomad-driver-elastic/internal/dev/testimage"
 )
 
 const (
-	imageSamples = 5
-	// backoffFree is how long a generation must last for its failure to cost no back-off.
-	backoffFree = 10 * time.Second
+	startSamples, restartSamples = 5, 10
 	// noProcess is above any pid. 0 and below would name groups of processes.
 	noProcess = 1 << 30
 )
@@ -66,10 +66,10 @@ func measureImage(ctx context.Context, b *bench) (err error) {
 
 	// The first start pulls the image.
 	err = i.measureStart(ctx, imageCase+inImage, firstPull)
-	for range imageSamples {
+	for range startSamples {
 		err = errors.Join(err, i.measureStart(ctx, imageCase+outsideImage, taskStart), i.measureStart(ctx, imageCase+inImage, taskStart))
 	}
-	return errors.Join(err, i.measureRestarts(ctx, imageCase+outsideImage), i.measureRestarts(ctx, imageCase+inImage))
+	return errors.Join(err, i.measureRestarts(ctx))
 }
 
 func (i *imageBench) newJob(ctx context.Context, name string) (*elastic, error) {
@@ -129,20 +129,48 @@ open(e["STEP_LOG"], "a").write(f"1 {e['WORLD_SIZE']} {e['RANK']} 1 {time.time_ns
 	return err
 }
 
-func (i *imageBench) measureRestarts(ctx context.Context, name string) (err error) {
-	e, err := i.newJob(ctx, name)
-	if err != nil {
-		return err
+// measureRestarts has the two jobs take turns, so that drift in the machine's speed reaches both.
+// The other one is frozen meanwhile.
+func (i *imageBench) measureRestarts(ctx context.Context) (err error) {
+	var jobs []*elastic
+	defer func() {
+		for _, e := range jobs {
+			e.signalWorkers(syscall.SIGCONT)
+			_, _, stopErr := i.cluster.Nomad.Jobs().Deregister(e.id, true, nil)
+			err = errors.Join(err, stopErr, e.steps.file.Close())
+		}
+	}()
+	for _, name := range []string{imageCase + outsideImage, imageCase + inImage} {
+		e, err := i.newJob(ctx, name)
+		if err != nil {
+			return err
+		}
+		// An earlier failure would cost a back-off.
+		jobs, e.warm, e.rest = append(jobs, e), true, rendezvous.QuickTime
+		e.task().Config["preload"], e.task().Config["max_restarts"], e.task().Config["ban_after"] = []string{e.preload}, restartSamples, 0
+		if err := e.start(fullSize); err != nil {
+			return err
+		}
+		if _, err := e.awaitWorld(time.Time{}, fullSize); err != nil {
+			return err
+		}
 	}
-	defer func() { err = errors.Join(err, e.close(), e.steps.file.Close()) }()
-	e.warm, e.rest = true, backoffFree
-	e.task().Config["preload"], e.task().Config["max_restarts"], e.task().Config["ban_after"] = []string{e.preload}, imageSamples, 0
-	if err := e.start(fullSize); err != nil {
-		return err
-	}
-	_, err = e.awaitWorld(time.Time{}, fullSize)
-	for n := 0; n < imageSamples && err == nil; n++ {
-		err = e.measure(events[0])
+	for turn := 0; turn < 2*restartSamples && err == nil; turn++ {
+		e, other := jobs[turn%2], jobs[1-turn%2]
+		if err := until(ctx, other.timeout, "warm interpreters", other.ready); err != nil {
+			return err
+		}
+		other.signalWorkers(syscall.SIGSTOP)
+		e.signalWorkers(syscall.SIGCONT)
+		err = errors.Join(pause(ctx, time.Second), e.measure(events[0]))
 	}
 	return err
+}
+
+func (e *elastic) signalWorkers(signal syscall.Signal) {
+	if w := e.steps.latest(); w != nil {
+		for _, pid := range w.pids {
+			_ = syscall.Kill(pid, signal)
+		}
+	}
 }

@@ -52,6 +52,7 @@ func shellImage(t testing.TB, files ...testimage.File) testimage.Image {
 // gate is a way to a registry whose layers do not come while it is shut.
 type gate struct {
 	Address string
+	server  *httptest.Server
 	shut    atomic.Bool
 	opened  chan struct{}
 }
@@ -71,7 +72,7 @@ func (r registry) behindGate() *gate {
 	}
 	server := httptest.NewServer(proxy)
 	r.t.Cleanup(func() { server.CloseClientConnections(); server.Close() })
-	g.Address = server.Listener.Addr().String()
+	g.Address, g.server = server.Listener.Addr().String(), server
 	return g
 }
 

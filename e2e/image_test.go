@@ -145,16 +145,28 @@ func testTaskBringsItsOwnLogin(t *testing.T, c *cluster, _ registry) {
 	run.exits(1).shows("the registry refused the login")
 }
 
-func TestClientsCredentialHelperOpensARegistry(t *testing.T) {
+func TestImageFromTheClientsLoginOutlastsClientAndRegistry(t *testing.T) {
 	t.Parallel()
 	private, dir := startRegistry(t, "open sesame"), openDir(t)
 	helper := fmt.Sprintf("#!/bin/sh\necho '{\"Username\": %q, \"Secret\": \"open sesame\"}'\n", testimage.User)
 	must(t, os.WriteFile(filepath.Join(dir, "docker-credential-site"), []byte(helper), 0o700))
-	must(t, os.WriteFile(filepath.Join(dir, "config.json"), fmt.Appendf(nil, `{"credHelpers": {%q: "site"}}`, private.Address), 0o600))
 	c := privateCluster(t, devcluster.Options{Root: true, Client: devcluster.ClientOptions{
 		Env: []string{"DOCKER_CONFIG=" + dir, "PATH=" + dir + ":" + os.Getenv("PATH")},
 	}})
-	c.run(inImage(private.push("private:1", shellImage(t)), "true", spec{})).waitComplete(1)
+	g := private.behindGate()
+	must(t, os.WriteFile(filepath.Join(dir, "config.json"), fmt.Appendf(nil, `{"credHelpers": {%q: "site"}}`, g.Address), 0o600))
+	private.push("private:1", shellImage(t, testimage.Text("name", "private")))
+	j := c.run(inImage(g.Address+"/private:1", forever, spec{}))
+	first := j.waitGeneration(0, 1)
+	worker := j.workerPids(first.Seats...)[0]
+
+	g.server.Close()
+	must(t, c.Clients[0].Restart(t.Context()))
+	eventually(t, "alloc exec", func() error { output, _ := j.exec("", "cat", "/name"); return containsAll(output, "private") })
+	must(t, syscall.Kill(worker, syscall.SIGKILL))
+	next := j.workerPids(j.waitGeneration(first.Number, 1).Seats...)
+	j.stop(false)
+	j.waitGone(next...)
 }
 
 func TestImageNeedsAClientThatIsRoot(t *testing.T) {

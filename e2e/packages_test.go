@@ -8,6 +8,8 @@ import (
 	"strings"
 	"testing"
 
+	"golang.org/x/text/encoding/unicode"
+
 	"nomad-driver-elastic/internal/cli/report"
 	"nomad-driver-elastic/internal/dev/devcluster"
 	"nomad-driver-elastic/internal/dev/testimage"
@@ -76,7 +78,9 @@ func testEnvironmentsAreCachedByUserAndContent(t *testing.T, c *cluster) {
 
 func testResolversErrorReachesStatus(t *testing.T, c *cluster) {
 	_, links := index(t)
-	j := c.launched(map[string]string{"train.py": showsPackages, "requirements.txt": links + "top\ndeep>=7\n"})
+	asPowerShellWrites, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(links + "top\r\ndeep>=7\r\n")
+	must(t, err)
+	j := c.launched(map[string]string{"train.py": showsPackages, "requirements.txt": asPowerShellWrites})
 	j.launch("--detach", "--nnodes", "2", "--requirements", "requirements.txt", "train.py").exits(0)
 	j.waitReport(report.Failed, "requirements.txt", "No solution found", "deep>=7")
 	c.elastic("status", j.ID).prints("No solution found")

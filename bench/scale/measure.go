@@ -12,6 +12,7 @@ import (
 
 	"nomad-driver-elastic/internal/base/wake"
 	"nomad-driver-elastic/internal/cluster/store"
+	"nomad-driver-elastic/internal/core/rendezvous"
 	"nomad-driver-elastic/internal/core/run"
 	"nomad-driver-elastic/internal/dev/devcluster"
 )
@@ -67,6 +68,7 @@ func measure(ctx context.Context, cluster *devcluster.Cluster, size int) (measur
 		return measured, err
 	}
 	for range *rounds {
+		time.Sleep(rendezvous.QuickTime) // or the failure's time would be its back-off
 		failure, err := r.event(func(n *node) { n.workers.end(&run.Failure{ExitCode: 1, At: time.Now()}) })
 		if err != nil {
 			return measured, err

@@ -6,6 +6,9 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 // LockName is the file that must lie beside a pyproject.toml.
@@ -14,7 +17,7 @@ const LockName = "uv.lock"
 // maxFiles bounds a chain of includes.
 const maxFiles = 64
 
-var include = regexp.MustCompile(`(?m)^\x{feff}?[ \t]*(?:-[rc][ \t]*|--(?:requirement|constraint)[ \t=]+)([^\s#]+)`)
+var include = regexp.MustCompile(`(?m)^[ \t]*(?:-[rc][ \t]*|--(?:requirement|constraint)[ \t=]+)([^\s#]+)`)
 
 // IsProject reports whether a file is a pyproject.toml, and not a requirements.txt.
 func IsProject(file string) bool { return path.Base(file) == "pyproject.toml" }
@@ -34,6 +37,10 @@ func Files(first string, read func(path string) ([]byte, error)) (files []File, 
 	for i := 0; i < min(len(paths), maxFiles); i++ {
 		text, err := read(paths[i])
 		if err != nil {
+			return files, err
+		}
+		// PowerShell writes the output of `pip freeze` as UTF-16, which uv reads too.
+		if text, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), text); err != nil {
 			return files, err
 		}
 		files = append(files, File{paths[i], string(text)})
@@ -69,6 +76,6 @@ func Lock(compiled string) (versions string, hasLocal bool) {
 
 // NamesVersion reports whether one of the files asks for some versions of a package, and not for any.
 func NamesVersion(files []File, name string) bool {
-	pattern := regexp.MustCompile(`(?im)^[ \t\x{feff}]*` + strings.ReplaceAll(regexp.QuoteMeta(name), "-", `[-_.]`) + `[ \t]*(\[[^]]*])?[ \t]*[=<>~!@]`)
+	pattern := regexp.MustCompile(`(?im)^[ \t]*` + strings.ReplaceAll(regexp.QuoteMeta(name), "-", `[-_.]`) + `[ \t]*(\[[^]]*])?[ \t]*[=<>~!@]`)
 	return slices.ContainsFunc(files, func(file File) bool { return pattern.MatchString(file.Text) })
 }

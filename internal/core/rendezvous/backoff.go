@@ -9,9 +9,9 @@ import (
 )
 
 const (
-	// A failure that ends a generation within quickTime follows on from the failure before.
+	// QuickTime is how soon a failure must end a generation to follow on from the failure before.
 	// Slower ones space themselves out.
-	quickTime = 10 * time.Second
+	QuickTime = 10 * time.Second
 	// The second failure in a row waits firstBackoff, and each further one twice as long. So the
 	// default budget of three restarts outlasts a fault of nine seconds.
 	firstBackoff = 3 * time.Second
@@ -20,7 +20,7 @@ const (
 
 // countQuickFailures notes whether the generation ended in a failure, and returns how long to wait for that.
 func (c *coordinator) countQuickFailures(failed bool) time.Duration {
-	if n := len(c.stored.History); n > 0 && c.stored.History[n-1].Ended.Sub(c.stored.History[n-1].Began) >= quickTime {
+	if n := len(c.stored.History); n > 0 && c.stored.History[n-1].Ended.Sub(c.stored.History[n-1].Began) >= QuickTime {
 		c.next.QuickFailures = 0
 	}
 	if !failed {
