@@ -18,6 +18,11 @@ import (
 	"nomad-driver-elastic/internal/host/users"
 )
 
+// Once a sandbox is open, its reaper would take the exit of the program that looks a user up.
+var lookUpUser = sync.OnceValues(func() (sandbox.User, error) {
+	return users.Policy{DefaultUser: "root", AllowRoot: true}.Resolve(users.Task{}, "")
+})
+
 const patience = time.Minute
 
 // A rig is a pool with real processes in a directory of its own. A process has one sandbox at a
@@ -66,7 +71,7 @@ func newRig(t *testing.T, workers int, job jobspec.Config, given files, adjust .
 	t.Helper()
 	r := &rig{t: t, dir: t.TempDir()}
 	given.write(t, r.dir)
-	user, err := users.Policy{DefaultUser: "root", AllowRoot: true}.Resolve(users.Task{}, "")
+	user, err := lookUpUser()
 	must(t, err)
 	box, err := sandbox.Open(sandbox.Spec{ID: r.dir, User: user, TaskDir: r.dir})
 	must(t, err)

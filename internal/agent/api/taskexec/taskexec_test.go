@@ -10,6 +10,7 @@ import (
 	"os"
 	"strconv"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -17,6 +18,11 @@ import (
 	"nomad-driver-elastic/internal/host/sandbox"
 	"nomad-driver-elastic/internal/host/users"
 )
+
+// Once a sandbox is open, its reaper would take the exit of the program that looks a user up.
+var lookUpUser = sync.OnceValues(func() (sandbox.User, error) {
+	return users.Policy{DefaultUser: "nobody"}.Resolve(users.Task{}, "")
+})
 
 func must(t *testing.T, err error) {
 	t.Helper()
@@ -26,7 +32,7 @@ func must(t *testing.T, err error) {
 }
 
 func start(ctx context.Context, t *testing.T, request Request) (*Session, error) {
-	user, err := users.Policy{DefaultUser: "nobody"}.Resolve(users.Task{}, "")
+	user, err := lookUpUser()
 	must(t, err)
 	box, err := sandbox.Open(sandbox.Spec{ID: rand.Text(), User: user, TaskDir: "/"})
 	must(t, err)

@@ -4,6 +4,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -11,6 +12,11 @@ import (
 	"nomad-driver-elastic/internal/host/sandbox"
 	"nomad-driver-elastic/internal/host/users"
 )
+
+// Once a sandbox is open, its reaper would take the exit of the program that looks a user up.
+var lookUpUser = sync.OnceValues(func() (sandbox.User, error) {
+	return users.Policy{DefaultUser: "root", AllowRoot: true}.Resolve(users.Task{}, "")
+})
 
 // How warm workers behave is tested through the pool, in package worker.
 
@@ -44,7 +50,7 @@ func TestModuleThatOpensADeviceIsLeftOut(t *testing.T) {
 	if err := os.WriteFile(filepath.Join(dir, "greedy.py"), []byte(`device = open("/dev/zero")`), 0o644); err != nil {
 		t.Fatal(err)
 	}
-	user, err := users.Policy{DefaultUser: "root", AllowRoot: true}.Resolve(users.Task{}, "")
+	user, err := lookUpUser()
 	if err != nil {
 		t.Fatal(err)
 	}
