@@ -75,7 +75,12 @@ func (c *cluster) prepare(s spec) *job {
 	dir := openDir(c.t)
 	script := filepath.Join(dir, "worker-script")
 	must(c.t, os.WriteFile(script, []byte(s.Script+"\n"), 0o644))
-	j := c.parse(s.hcl(script), dir, dir, nil)
+	// The server parses it, as the nomad command takes an emulated machine ten seconds to start.
+	parsed, err := c.Nomad.Jobs().ParseHCL(s.hcl(script), false)
+	if err != nil {
+		c.t.Fatalf("%v\n%s", err, s.hcl(script))
+	}
+	j := c.newJob(parsed, dir)
 	for name, value := range s.Env {
 		j.setenv(name, value)
 	}
