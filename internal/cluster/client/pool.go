@@ -5,7 +5,9 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"net/http/httptrace"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"nomad-driver-elastic/internal/base/retry"
@@ -28,6 +30,8 @@ type pool struct {
 	most, keep int
 	// socket is the path to dial, if the address is a Unix socket.
 	socket string
+	// looking holds the turn of a request in await.
+	looking chan struct{}
 
 	mu   sync.Mutex
 	open int
@@ -58,8 +62,16 @@ func (p *pool) take(with *credentials) *lane {
 	return l
 }
 
+// await lets one request of the process at a time look for a lane. On a crowded node, the looking of all would
+// take the CPU from the servers that they wait for.
 func (p *pool) await(ctx context.Context, with *credentials) (*lane, error) {
-	for pauses := retry.New(2*time.Millisecond, 50*time.Millisecond); ; {
+	select {
+	case p.looking <- struct{}{}:
+		defer func() { <-p.looking }()
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+	for pauses := retry.New(4*time.Millisecond, 250*time.Millisecond); ; {
 		if l := p.take(with); l != nil {
 			return l, nil
 		}
@@ -108,6 +120,55 @@ func (l *lane) send(request *http.Request) (*http.Response, error) {
 	}
 	reply.Body = afterClose(reply.Body, func() { l.pool.put(l) })
 	return reply, nil
+}
+
+// sendToTheEnd keeps the slot of a request that its caller gives up, for up to limit. The server counts the
+// connection until it has answered, so a slow one would otherwise be crowded by its callers' next tries.
+func (l *lane) sendToTheEnd(request *http.Request, limit time.Duration) (*http.Response, error) {
+	type outcome struct {
+		reply *http.Response
+		err   error
+	}
+	caller := request.Context()
+	ctx, cancel := context.WithCancel(context.WithoutCancel(caller))
+	var sent atomic.Bool
+	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{WroteRequest: func(httptrace.WroteRequestInfo) { sent.Store(true) }})
+	// One that has not left yet must not arrive after a later one.
+	stopWatching := context.AfterFunc(caller, func() {
+		if sent.Load() {
+			time.AfterFunc(limit, cancel)
+		} else {
+			cancel()
+		}
+	})
+	end := func() { stopWatching(); cancel() }
+	answered := make(chan outcome)
+	go func() {
+		reply, err := l.send(request.WithContext(ctx))
+		if err != nil {
+			end()
+		} else {
+			reply.Body = afterClose(reply.Body, end)
+		}
+		select {
+		case answered <- outcome{reply, err}:
+		case <-caller.Done():
+			if err == nil {
+				_ = reply.Body.Close()
+			}
+		}
+	}()
+	select {
+	case got := <-answered:
+		if got.err == nil {
+			// The server is done, so reading the reply ends with its caller again.
+			stop := context.AfterFunc(caller, cancel)
+			got.reply.Body = afterClose(got.reply.Body, func() { stop() })
+		}
+		return got.reply, got.err
+	case <-caller.Done():
+		return nil, caller.Err()
+	}
 }
 
 type watchedBody struct {

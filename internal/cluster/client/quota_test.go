@@ -3,7 +3,10 @@ package client_test
 import (
 	"context"
 	"errors"
+	"net/http"
+	"net/http/httptest"
 	"path/filepath"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -76,4 +79,33 @@ func TestEndedWatchesLeaveNomadNoConnection(t *testing.T) {
 		for range events {
 		}
 	}
+}
+
+// The server stands for a Consul that is too busy to answer, and counts each request until it does.
+func TestRequestsThatWereGivenUpStillCount(t *testing.T) {
+	t.Parallel()
+	var arrived atomic.Int32
+	catchUp := make(chan struct{})
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		arrived.Add(1)
+		<-catchUp
+		_, _ = w.Write([]byte(`"leader"`))
+	}))
+	defer server.Close()
+	member, err := client.NewSource(client.Settings{Address: server.URL}, client.Settings{}, filepath.Join(t.TempDir(), "quota")).Consul()
+	must(t, err)
+	ask := func(patience time.Duration) error {
+		ctx, cancel := context.WithTimeout(t.Context(), patience)
+		defer cancel()
+		_, err := member.Status().LeaderWithQueryOptions((&consul.QueryOptions{}).WithContext(ctx))
+		return err
+	}
+	for range 40 {
+		_ = ask(25 * time.Millisecond)
+	}
+	if got := arrived.Load(); got > 3+16 {
+		t.Errorf("%d requests are at the server, which is more than a process has slots for", got)
+	}
+	close(catchUp)
+	must(t, ask(time.Minute))
 }

@@ -6,7 +6,11 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
+	"time"
 )
+
+// slowestAnswer is how long a request that was given up keeps its slot.
+const slowestAnswer = 15 * time.Second
 
 // connections carries one process's requests to one program, within the node's quota.
 type connections struct {
@@ -23,7 +27,7 @@ func newConnections(k *keyring, address *url.URL, file slotFile, q quota) connec
 		keyring: k,
 		watches: &pool{file: file, socket: socket, slots: q.watches, keep: 1},
 		kept:    &pool{file: file, socket: socket, slots: q.kept, most: q.keptEach, keep: q.keptEach},
-		brief:   &pool{file: file, socket: socket, slots: q.brief},
+		brief:   &pool{file: file, socket: socket, slots: q.brief, looking: make(chan struct{}, 1)},
 	}
 }
 
@@ -43,7 +47,7 @@ func (c connections) send(request *http.Request, with *credentials) (reply *http
 			return nil, err
 		}
 	}
-	return l.send(request)
+	return l.sendToTheEnd(request, slowestAnswer)
 }
 
 func withToken(request *http.Request, header, token string) *http.Request {

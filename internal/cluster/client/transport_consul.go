@@ -70,7 +70,7 @@ func (t consulTransport) watch(request *http.Request, with *credentials) (*http.
 	wait, _ := time.ParseDuration(query.Get("wait")) // without one, the first poll is the answer
 	for until := time.Now().Add(wait); ; {
 		if l := lanes.take(with); l != nil {
-			return sendToTheEnd(l, request)
+			return l.sendToTheEnd(request, longestQuery)
 		}
 		if !wake.Sleep(ctx, pace) {
 			return nil, ctx.Err()
@@ -83,38 +83,5 @@ func (t consulTransport) watch(request *http.Request, with *credentials) (*http.
 			return reply, err
 		}
 		_ = reply.Body.Close()
-	}
-}
-
-// sendToTheEnd keeps the slot of a query that its caller gives up, as Consul counts the connection
-// until the query ends.
-func sendToTheEnd(l *lane, request *http.Request) (*http.Response, error) {
-	type outcome struct {
-		reply *http.Response
-		err   error
-	}
-	caller := request.Context()
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(caller), longestQuery)
-	answered := make(chan outcome)
-	go func() {
-		reply, err := l.send(request.WithContext(ctx))
-		if err != nil {
-			cancel()
-		} else {
-			reply.Body = afterClose(reply.Body, cancel)
-		}
-		select {
-		case answered <- outcome{reply, err}:
-		case <-caller.Done():
-			if err == nil {
-				_ = reply.Body.Close()
-			}
-		}
-	}()
-	select {
-	case got := <-answered:
-		return got.reply, got.err
-	case <-caller.Done():
-		return nil, caller.Err()
 	}
 }
