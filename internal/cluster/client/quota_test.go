@@ -100,10 +100,10 @@ func TestRequestsThatWereGivenUpStillCount(t *testing.T) {
 		_, err := member.Status().LeaderWithQueryOptions((&consul.QueryOptions{}).WithContext(ctx))
 		return err
 	}
-	for range 40 {
+	for range 80 {
 		_ = ask(25 * time.Millisecond)
 	}
-	if got := arrived.Load(); got > 3+16 {
+	if got := arrived.Load(); got > 3+52 {
 		t.Errorf("%d requests are at the server, which is more than a process has slots for", got)
 	}
 	close(catchUp)

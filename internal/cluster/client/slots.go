@@ -2,6 +2,7 @@ package client
 
 import (
 	"errors"
+	"math/rand/v2"
 	"os"
 
 	"golang.org/x/sys/unix"
@@ -24,7 +25,8 @@ type quota struct {
 }
 
 var (
-	consulQuota = quota{watches: slotRange{0, 104}, kept: slotRange{200, 48}, brief: slotRange{300, 16}, keptEach: 3}
+	// Most are brief: they carry a crowded node's heartbeats, which a busy Consul is slow to answer.
+	consulQuota = quota{watches: slotRange{0, 104}, kept: slotRange{200, 24}, brief: slotRange{300, 52}, keptEach: 3}
 	nomadQuota  = quota{watches: slotRange{400, 16}, kept: slotRange{500, 8}, brief: slotRange{600, 8}, keptEach: 1}
 )
 
@@ -39,8 +41,10 @@ func (path slotFile) claim(among slotRange) (release func(), ok bool) {
 		return func() {}, true
 	}
 	release = func() { _ = file.Close() }
+	// The first slots are the likeliest to be taken, and each try is a system call.
+	start := rand.Int64N(among.count)
 	for offset := range among.count {
-		lock := unix.Flock_t{Type: unix.F_WRLCK, Start: among.first + offset, Len: 1}
+		lock := unix.Flock_t{Type: unix.F_WRLCK, Start: among.first + (start+offset)%among.count, Len: 1}
 		if err := unix.FcntlFlock(file.Fd(), unix.F_OFD_SETLK, &lock); !errors.Is(err, unix.EAGAIN) {
 			return release, true
 		}
