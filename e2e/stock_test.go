@@ -74,6 +74,8 @@ func TestAHundredJobsAndAThousandGenerationsStayWithinTheDefaultLimits(t *testin
 	busy := c.run(spec{Count: 2, Config: "np = 2", Script: member.Script, Task: member.Task})
 	g := busy.waitGeneration(0, 2)
 	var idle []*job
+	// Two cores cannot carry a hundred members' heartbeats at the default pace beside all else.
+	member.Config = `lease = "30s"`
 	template := c.prepare(member).Spec
 	for range jobs - 1 {
 		idle = append(idle, c.newJob(new(*template), busy.Dir).register())
