@@ -38,8 +38,10 @@ func trainsFromAProject(t *testing.T, files map[string]string, flags ...string) 
 	trains := func(after uint64, members int) run.Generation {
 		g := j.waitGeneration(after, members)
 		eventually(t, "a step", func() error {
-			if j.allEnded() {
+			select {
+			case <-command.done:
 				return hopeless{errors.New(command.String())}
+			default:
 			}
 			return containsAll(c.elastic("logs", "--generation", fmt.Sprint(g.Number), j.ID).prints(), "loss", fmt.Sprintf("on %d workers", members))
 		})

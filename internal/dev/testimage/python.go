@@ -17,8 +17,17 @@ import (
 //go:embed repack.py
 var repackScript string
 
+// inRealDir resolves links above an interpreter, which then finds all its files under one path.
+func inRealDir(python string) string {
+	dir, err := filepath.EvalSymlinks(filepath.Dir(python))
+	if err != nil {
+		return python
+	}
+	return filepath.Join(dir, filepath.Base(python))
+}
+
 func repack(ctx context.Context, python string, args ...string) (string, error) {
-	output, err := exec.CommandContext(ctx, python, append([]string{"-c", repackScript}, args...)...).CombinedOutput()
+	output, err := exec.CommandContext(ctx, inRealDir(python), append([]string{"-c", repackScript}, args...)...).CombinedOutput()
 	if err != nil {
 		return "", fmt.Errorf("repacking the environment of %s: %w: %s", python, err, output)
 	}
@@ -48,7 +57,7 @@ func Python(ctx context.Context, python, dir string) (image Image, site string, 
 	}
 	defer func() { _ = file.Close() }()
 	layer.digest, layer.size, err = v1.SHA256(file)
-	return Image{Layers: []v1.Layer{shell, layer}, Env: []string{"PATH=" + filepath.Dir(python) + ":/bin"}}, site, err
+	return Image{Layers: []v1.Layer{shell, layer}, Env: []string{"PATH=" + filepath.Dir(inRealDir(python)) + ":/bin"}}, site, err
 }
 
 // plainLayer is not compressed, which would take most of a test's time.
