@@ -17,7 +17,8 @@ import (
 // trainsFromAProject runs the PyTorch example by one command, with flags that bring its environment.
 func trainsFromAProject(t *testing.T, files map[string]string, flags ...string) {
 	checkpoints := openDir(t)
-	c := privateCluster(t, devcluster.Options{Root: true, Clients: 2, Client: devcluster.ClientOptions{
+	// A second client, or the race detector, would double the time of unpacking a gigabyte.
+	c := privateCluster(t, devcluster.Options{Tools: shipped, Root: true, Client: devcluster.ClientOptions{
 		Config: fmt.Sprintf("client {\nhost_volume \"checkpoints\" { path = %q }\n}", checkpoints),
 		Env:    []string{"PATH=" + filepath.Dir(plainPython(t)) + ":/usr/sbin:/bin"}, Driver: fmt.Sprintf("uv = %q", uvPath(t)),
 	}})
