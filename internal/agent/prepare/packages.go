@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"maps"
 	"os"
 	"path/filepath"
@@ -39,11 +38,8 @@ type installer struct {
 func (p *Preparation) installPackages(ctx context.Context) (err error) {
 	in := &installer{Preparation: p, step: "installing " + p.task.Config.Requirements}
 	p.run.Progress(in.step, "")
-	in.files, err = pyreq.Files(p.inTask(p.task.Config.Requirements), p.read)
 	isProject := pyreq.IsProject(p.task.Config.Requirements)
-	if isProject && len(in.files) == 1 && errors.Is(err, fs.ErrNotExist) {
-		return fmt.Errorf("it needs its %s beside it; `uv lock` writes one", pyreq.LockName)
-	} else if err != nil {
+	if in.files, err = pyreq.Files(p.inTask(p.task.Config.Requirements), p.read); err != nil {
 		return err
 	}
 	if in.python, err = p.findPython(ctx); err != nil {

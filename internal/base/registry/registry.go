@@ -9,6 +9,7 @@ import (
 	"net/netip"
 
 	"github.com/google/go-containerregistry/pkg/authn"
+	"github.com/google/go-containerregistry/pkg/name"
 	"github.com/google/go-containerregistry/pkg/v1/remote"
 	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
 )
@@ -24,6 +25,14 @@ func Options(ctx context.Context, logins authn.Keychain) []remote.Option {
 	return []remote.Option{
 		remote.WithContext(ctx), remote.WithAuthFromKeychain(logins), remote.WithTransport(secureOnly{remote.DefaultTransport}),
 	}
+}
+
+// LoginKey is where a Docker config has a registry's login. Docker Hub's is not under its host.
+func LoginKey(host string) string {
+	if host == name.DefaultRegistry {
+		return authn.DefaultAuthKey
+	}
+	return host
 }
 
 // secureOnly keeps logins off the wire. The library would also speak plain HTTP to any private address.

@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -118,9 +117,7 @@ func (o *Options) shipRequirements(job *Job) error {
 	first := filepath.Clean(o.requirements)
 	job.Config.Requirements = shippedDir + "/" + project.Destination(first)
 	files, err := pyreq.Files(first, os.ReadFile)
-	if pyreq.IsProject(first) && len(files) == 1 && errors.Is(err, fs.ErrNotExist) {
-		return fmt.Errorf("it needs its %s beside it; `uv lock` writes one", pyreq.LockName)
-	} else if err != nil {
+	if err != nil {
 		return err
 	}
 	for _, file := range files {

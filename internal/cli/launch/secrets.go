@@ -15,6 +15,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/name"
 	nomad "github.com/hashicorp/nomad/api"
 
+	"nomad-driver-elastic/internal/base/registry"
 	"nomad-driver-elastic/internal/cli/remote"
 	"nomad-driver-elastic/internal/core/jobspec"
 )
@@ -88,14 +89,10 @@ func (j *Job) addLogins() error {
 		registries = append(registries, j.repository.Registry)
 	}
 	logins := map[string]*authn.AuthConfig{}
-	for _, registry := range registries {
-		login, err := authn.DefaultKeychain.Resolve(registry)
+	for _, host := range registries {
+		login, err := authn.DefaultKeychain.Resolve(host)
 		if err == nil && login != authn.Anonymous {
-			key := registry.RegistryStr()
-			if key == name.DefaultRegistry {
-				key = authn.DefaultAuthKey
-			}
-			logins[key], err = login.Authorization()
+			logins[registry.LoginKey(host.RegistryStr())], err = login.Authorization()
 		}
 		if err != nil {
 			return err

@@ -2,6 +2,9 @@
 package pyreq
 
 import (
+	"errors"
+	"fmt"
+	"io/fs"
 	"path"
 	"regexp"
 	"slices"
@@ -11,8 +14,8 @@ import (
 	"golang.org/x/text/transform"
 )
 
-// LockName is the file that must lie beside a pyproject.toml.
-const LockName = "uv.lock"
+// lockName is the file that must lie beside a pyproject.toml.
+const lockName = "uv.lock"
 
 // maxFiles bounds a chain of includes.
 const maxFiles = 64
@@ -32,11 +35,13 @@ type File struct {
 func Files(first string, read func(path string) ([]byte, error)) (files []File, err error) {
 	paths := []string{path.Clean(first)}
 	if IsProject(first) {
-		paths = append(paths, path.Join(path.Dir(first), LockName))
+		paths = append(paths, path.Join(path.Dir(first), lockName))
 	}
 	for i := 0; i < min(len(paths), maxFiles); i++ {
 		text, err := read(paths[i])
-		if err != nil {
+		if IsProject(first) && i == 1 && errors.Is(err, fs.ErrNotExist) {
+			return files, fmt.Errorf("it needs its %s beside it; `uv lock` writes one", lockName)
+		} else if err != nil {
 			return files, err
 		}
 		// PowerShell writes the output of `pip freeze` as UTF-16, which uv reads too.

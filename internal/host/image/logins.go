@@ -7,7 +7,8 @@ import (
 	"github.com/docker/cli/cli/config"
 	"github.com/docker/cli/cli/config/configfile"
 	"github.com/google/go-containerregistry/pkg/authn"
-	"github.com/google/go-containerregistry/pkg/name"
+
+	"nomad-driver-elastic/internal/base/registry"
 )
 
 // keychain has the task's own logins first, and then those of the client's Docker config.
@@ -28,11 +29,7 @@ func keychain(taskConfig []byte) (authn.Keychain, error) {
 type taskLogins struct{ file *configfile.ConfigFile }
 
 func (l taskLogins) Resolve(target authn.Resource) (authn.Authenticator, error) {
-	key := target.RegistryStr()
-	if key == name.DefaultRegistry {
-		key = authn.DefaultAuthKey
-	}
-	found, err := l.file.GetAuthConfig(key)
+	found, err := l.file.GetAuthConfig(registry.LoginKey(target.RegistryStr()))
 	login := authn.AuthConfig{
 		Username: found.Username, Password: found.Password, IdentityToken: found.IdentityToken, RegistryToken: found.RegistryToken,
 	}
