@@ -76,6 +76,7 @@ var taskSchema = schema.Object{
 	"log_max_files":   number,
 	"log_max_size_mb": number,
 
+	"state": schema.Block(schema.Object{"dir": text, "every": text}),
 	"paddle": schema.Block(schema.Object{
 		"ips": texts, "start_port": number, "sort_ip": flag, "elastic_level": number,
 	}),

@@ -69,6 +69,9 @@ func launchSpec(plugin pluginConfig, task *nomadplugin.Task, f facts) (spec api.
 	if spec.Hook {
 		spec.Traits = framework.Traits{Static: true, Tolerance: run.TolerateNothing, ToleranceSetting: "a lifecycle hook"}
 	}
+	if spec.Traits.Static && f.config.State != nil {
+		return api.Spec{}, errors.New("state: a job with paddle { ips } has one generation, and no members that could keep its state")
+	}
 	if !spec.Traits.Static && !plugin.Consul.Enabled {
 		return api.Spec{}, errors.New(
 			"the plugin has consul { enabled = false }, so only a job with paddle { ips } can run here")
@@ -80,7 +83,7 @@ func launchSpec(plugin pluginConfig, task *nomadplugin.Task, f facts) (spec api.
 // asHook makes a task one plain process, whatever it has copied from the group's main task.
 func asHook(config jobspec.Config) jobspec.Config {
 	config.Framework, config.Paddle, config.DIEngine, config.NProc = "none", nil, nil, 1
-	config.Policy.NP, config.Policy.Step = run.NP{}, 1
+	config.Policy.NP, config.Policy.Step, config.State = run.NP{}, 1, nil
 	return config
 }
 

@@ -36,7 +36,7 @@ func (a *agent) newMember() (participant, error) {
 	keys.Token, keys.Notify = a.clients.ConsulToken, a.events.add
 	return member.New(member.Config{
 		Self: spec.Self, Slots: spec.Slots, Workers: a.workers, SawRun: a.workers.sawRun, OpenPeers: member.TCPPeers,
-		Store:  member.ConsulStore(keys),
+		Store: member.ConsulStore(keys), KeepState: a.workers.keepState,
 		Notify: a.events.add, Log: slog.Default(),
 		WatchJob: func(ctx context.Context, report func(*run.Job)) {
 			away := false

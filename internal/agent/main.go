@@ -128,6 +128,9 @@ func (a *agent) start(input io.Reader) (err error) {
 	a.log = openLog(spec.Task.LogDir, a.sandbox.AsUser)
 	slog.Info("The agent starts", "release", version.Version, "member", spec.Self.ID, "pid", os.Getpid())
 	a.workers = newStage(&spec.Self, spec.Traits.Static, a.events.add)
+	if err := a.openKeeper(); err != nil {
+		return err
+	}
 	if err := a.startWorkers(stdout, stderr); err != nil {
 		return err
 	}
@@ -155,6 +158,9 @@ func (a *agent) release() {
 	}
 	if a.workers != nil && a.workers.ready() != nil {
 		a.workers.ready().Close()
+	}
+	if a.workers != nil && a.workers.keeper != nil {
+		a.workers.keeper.Close()
 	}
 	a.log.close()
 	if a.sandbox != nil {

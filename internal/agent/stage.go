@@ -9,6 +9,7 @@ import (
 	"syscall"
 	"time"
 
+	"nomad-driver-elastic/internal/agent/state"
 	"nomad-driver-elastic/internal/agent/worker"
 	"nomad-driver-elastic/internal/base/wake"
 	"nomad-driver-elastic/internal/core/run"
@@ -26,6 +27,8 @@ type stage struct {
 	self   *run.Profile
 	alone  bool
 	notify func(event string)
+	// keeper is nil for a task that keeps no training state.
+	keeper *state.Keeper
 	// changed is the pool's too. runChanged is raised with each new record.
 	changed, runChanged wake.Signal
 
@@ -74,12 +77,16 @@ func (s *stage) finish(pool *worker.Pool, err error) {
 func (s *stage) State() run.Workers {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	state := run.Workers{Preparing: s.preparing, Broken: s.failure, Interrupted: s.interrupted}
+	workers := run.Workers{Preparing: s.preparing, Broken: s.failure, Interrupted: s.interrupted}
 	if s.pool != nil {
-		state = s.pool.State()
+		workers = s.pool.State()
 	}
-	state.Pins = s.pins
-	return state
+	// Read last, so that it is final if the workers have ended.
+	if s.keeper != nil {
+		workers.State = s.keeper.Holdings()
+	}
+	workers.Pins = s.pins
+	return workers
 }
 
 func (s *stage) Changed() <-chan struct{} { return s.changed }
@@ -108,6 +115,15 @@ func (s *stage) sawRun(record *run.Run) {
 	defer s.mu.Unlock()
 	s.record = record
 	s.runChanged.Raise()
+	if s.keeper != nil {
+		s.keeper.SawRun(record)
+	}
+}
+
+func (s *stage) keepState(keep run.Keep) {
+	if s.keeper != nil {
+		s.keeper.Keep(keep)
+	}
 }
 
 func (s *stage) Notify(event string) { s.notify(event) }

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"nomad-driver-elastic/internal/agent/prepare"
+	"nomad-driver-elastic/internal/agent/state"
 	"nomad-driver-elastic/internal/agent/worker"
 	"nomad-driver-elastic/internal/core/framework"
 	"nomad-driver-elastic/internal/host/sandbox"
@@ -26,6 +27,7 @@ func (a *agent) startWorkers(stdout, stderr *os.File) error {
 		return worker.NewPool(worker.Config{
 			Task: task, Traits: spec.Traits, Sandbox: a.sandbox, WorkDir: spec.WorkDir, ScratchDir: spec.ScratchDir,
 			Stdout: stdout, Stderr: stderr, MappedPorts: spec.MappedPorts, Notify: a.events.add, Changed: a.workers.changed,
+			State: a.workers.keeper,
 		})
 	}
 	if !spec.Task.Config.NeedsPreparing() {
@@ -54,4 +56,21 @@ func (a *agent) startWorkers(stdout, stderr *os.File) error {
 		}
 	}
 	return nil
+}
+
+// openKeeper comes before the task is prepared, as a member can take over a leaver's state meanwhile.
+func (a *agent) openKeeper() (err error) {
+	spec := &a.spec
+	if spec.Task.Config.State == nil {
+		return nil
+	}
+	a.workers.keeper, err = state.Open(state.Config{
+		Settings: *spec.Task.Config.State, Namespace: spec.Job.Namespace, Job: spec.Job.Job, Address: spec.Self.Address,
+		Workers: spec.Task.Workers, StopGrace: spec.Self.Policy.StopGrace, ScratchDir: spec.ScratchDir,
+		Host: a.sandbox, Notify: a.events.add, Changed: a.workers.changed,
+	})
+	if err == nil {
+		spec.Self.Peer = a.workers.keeper.Peer()
+	}
+	return err
 }

@@ -1,4 +1,4 @@
-// Command nomad-driver-elastic is the task driver. It also runs itself as each task's agent, and to pull images.
+// Command nomad-driver-elastic is the task driver. It also runs itself as each task's agent, and as its helpers.
 package main
 
 import (
@@ -10,6 +10,7 @@ import (
 	"nomad-driver-elastic/internal/agent/api"
 	"nomad-driver-elastic/internal/base/version"
 	"nomad-driver-elastic/internal/host/image"
+	"nomad-driver-elastic/internal/host/sandbox"
 )
 
 func main() {
@@ -20,6 +21,8 @@ func main() {
 		os.Exit(agent.Main())
 	case os.Args[1] == image.Command:
 		os.Exit(image.Main())
+	case os.Args[1] == sandbox.ChargeCommand:
+		os.Exit(sandbox.ChargeMain())
 	case os.Args[1] == "--version":
 		fmt.Println("nomad-driver-elastic", version.Version)
 	default:

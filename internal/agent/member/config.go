@@ -24,6 +24,8 @@ type Config struct {
 	WatchJob func(ctx context.Context, report func(*run.Job))
 	// SawRun, if set, is given the run as the member knows it, after each step. It must not block.
 	SawRun func(*run.Run)
+	// KeepState is set for a member that keeps training state. It must not block.
+	KeepState func(run.Keep)
 	// Notify receives task events.
 	Notify func(event string)
 	// Log receives what the member decided and why. Nil discards that.

@@ -45,6 +45,12 @@ func (io *liveIO) Publish(report run.Report, status run.Status) {
 	}
 }
 
+func (io *liveIO) KeepState(keep run.Keep) {
+	if io.member.KeepState != nil {
+		io.member.KeepState(keep)
+	}
+}
+
 func (io *liveIO) Read(request loop.Read) {
 	if io.cancelRead != nil {
 		io.cancelRead()

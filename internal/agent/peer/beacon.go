@@ -3,7 +3,7 @@
 //
 // A beacon sends a greeting with the member's id, then its pace in milliseconds as four bytes,
 // then one byte at that pace: '!' while the member cannot use Consul, and any other if it can. It
-// reads nothing.
+// reads nothing. What must stay among the members goes through a [Channel] instead.
 package peer
 
 import (
@@ -44,20 +44,24 @@ type Beacon struct {
 
 // Listen opens a beacon on a free port of host, or of every interface if host is not one of this machine's.
 func Listen(host, member string, lease time.Duration) (*Beacon, error) {
-	listener, err := net.Listen("tcp", net.JoinHostPort(host, "0"))
-	if err != nil {
-		listener, err = net.Listen("tcp", ":0")
-	}
+	listener, address, err := listenOn(host)
 	if err != nil {
 		return nil, err
 	}
-	b := &Beacon{
-		listener: listener, pace: lease / beatsPerLease, conns: map[net.Conn]bool{},
-		address: net.JoinHostPort(host, strconv.Itoa(listener.Addr().(*net.TCPAddr).Port)),
-	}
+	b := &Beacon{listener: listener, address: address, pace: lease / beatsPerLease, conns: map[net.Conn]bool{}}
 	b.hello = binary.BigEndian.AppendUint32(greeting(member), uint32(b.pace.Milliseconds()))
 	go b.accept()
 	return b, nil
+}
+
+func listenOn(host string) (listener net.Listener, address string, err error) {
+	if listener, err = net.Listen("tcp", net.JoinHostPort(host, "0")); err != nil {
+		listener, err = net.Listen("tcp", ":0")
+	}
+	if err != nil {
+		return nil, "", err
+	}
+	return listener, net.JoinHostPort(host, strconv.Itoa(listener.Addr().(*net.TCPAddr).Port)), nil
 }
 
 // Address returns the host:port that peers dial.

@@ -26,6 +26,7 @@ type workerGroup struct {
 	stop       *stopOrder
 	done       chan struct{}
 	storeWait  sync.Once
+	kept       *keptState
 
 	mu sync.Mutex
 	// workers are those whose process was started.
@@ -43,9 +44,11 @@ func (g *workerGroup) run() {
 	p := g.pool
 	// Generation numbers recur when a job runs again in the same allocation.
 	dir := filepath.Join(p.config.ScratchDir, fmt.Sprintf("generation-%d-%.6s", g.generation.Number, rand.Text()))
+	g.kept = g.keepState()
 	succeeded := g.work(dir)
 	overdue := g.reportOverdue()
 	broken := g.sweep()
+	g.kept.end()
 	g.stop.abort()
 	for _, w := range g.workers {
 		w.relay.Close()

@@ -74,6 +74,9 @@ func (w *worker) spawn() (pipes *output.Pipes, err error) {
 // addOwnEnv adds the variables that come from the pool, not from the framework.
 func (p *Pool) addOwnEnv(env map[string]string, localRank int) {
 	env["ELASTIC_HEARTBEAT_FILE"] = p.heartbeatFile(localRank)
+	if p.config.State != nil {
+		p.config.State.AddEnv(env)
+	}
 	if _, set := env["PYTHONFAULTHANDLER"]; !set && p.config.Task.Config.HangTimeout > 0 {
 		env["PYTHONFAULTHANDLER"] = "1"
 	}

@@ -13,6 +13,7 @@ import (
 	"syscall"
 	"time"
 
+	"nomad-driver-elastic/internal/agent/state"
 	"nomad-driver-elastic/internal/agent/worker/ports"
 	"nomad-driver-elastic/internal/agent/worker/preload"
 	"nomad-driver-elastic/internal/base/wake"
@@ -36,6 +37,8 @@ type Config struct {
 	Stdout, Stderr *os.File
 	// MappedPorts are the only ports that peers can reach, in bridge mode.
 	MappedPorts []int
+	// State is nil for a task that keeps no training state.
+	State *state.Keeper
 	// Notify is given task events, one at a time. It may block.
 	Notify func(event string)
 	// Changed, if set, is the signal that Pool.Changed returns.
@@ -72,6 +75,12 @@ func NewPool(c Config) (*Pool, error) {
 	p := &Pool{config: c, changed: c.Changed, ports: ports.NewReserver(c.Traits.Ports, c.MappedPorts)}
 	if err := p.makeScratchDir(); err != nil {
 		return nil, fmt.Errorf("make the workers' scratch directory: %w", err)
+	}
+	if c.State != nil {
+		if err := c.State.Prepare(); err != nil {
+			p.ports.Close()
+			return nil, err
+		}
 	}
 	var err error
 	if p.state.Ports, err = p.reservePorts(); err != nil {

@@ -38,6 +38,7 @@ func (o *stopOrder) give(s run.Stop) {
 	now := time.Now()
 	o.merged.Failed = o.merged.Failed || s.Failed
 	o.merged.Hung = o.merged.Hung || s.Hung
+	o.merged.Leaving = o.merged.Leaving || s.Leaving
 	switch deadline := now.Add(s.Grace); {
 	case o.timer == nil:
 		o.at, o.deadline, o.timer = now, deadline, time.AfterFunc(s.Grace, o.expire)

@@ -37,6 +37,8 @@ type worker struct {
 	transcript cause.Transcript
 	// overdue is true if it was still there at the end of its grace.
 	overdue bool
+	// handedOver is true once the agent has its training state, which leaves it nothing to save.
+	handedOver bool
 
 	// These are for finding hangs. progress is nil without hang_timeout.
 	progress  *hang.Progress
@@ -74,6 +76,7 @@ func (w *worker) supervise() bool {
 	if w.await(stop.given) {
 		return w.endedByItself()
 	}
+	w.handedOver = w.group.kept.handOver()
 	order, _ := stop.read()
 	if order.Hung {
 		w.blame(w.diagnoseHang())
@@ -88,7 +91,7 @@ func (w *worker) supervise() bool {
 		}
 	}
 	exit, killed := w.terminate()
-	w.overdue = killed
+	w.overdue = killed && !w.handedOver
 	if raised != nil {
 		raised.Detail = cause.Detail(raised.Detail + "\n[elastic] It did not exit after this error, and was stopped.")
 		w.blame(newFailure(exit, *raised))
@@ -156,10 +159,12 @@ func (w *worker) awaitExitAfterError() *cause.Evidence {
 func (w *worker) terminate() (exit sandbox.Exit, killed bool) {
 	stop, sig := w.group.stop, w.group.pool.config.Task.Config.StopSignal
 	// Without grace, a worker must not even begin a checkpoint.
-	if stop.overdue.Err() == nil && !w.exited() {
+	if !w.handedOver && stop.overdue.Err() == nil && !w.exited() {
 		signalInsideOut(stop.overdue, w.process, sig)
 	}
-	killed = !w.await(stop.overdue)
+	if killed = !w.exited(); !w.handedOver {
+		killed = !w.await(stop.overdue)
+	}
 	if killed {
 		w.process.SignalGroup(syscall.SIGKILL)
 	}

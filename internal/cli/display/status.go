@@ -106,6 +106,9 @@ func (s Style) summary(job report.Job) string {
 	if job.Generation > 0 {
 		add("Generation", fmt.Sprintf("%d: %s", job.Generation, size(job)))
 	}
+	if job.Resumed != nil {
+		add("Resumed", job.Resumed.Message)
+	}
 	for _, role := range job.Roles {
 		text := fmt.Sprintf("%s, count %d, %s", cmp.Or(role.NP, "not known yet"), role.Count, Count(role.Spares, "spare"))
 		if role.Step > 1 {

@@ -24,6 +24,9 @@ type Options struct {
 	secrets, outputs              []string
 	sendLogin                     bool
 
+	state                bool
+	stateDir, stateEvery string
+
 	user, timeLimit      string
 	volumes, constraints []string
 	priority             int
@@ -98,6 +101,10 @@ func (o *Options) Register(flags *pflag.FlagSet) {
 	flags.IntVar(&o.priority, "priority", 50, "the job's priority in Nomad")
 	flags.StringVar(&o.user, "user", "", `who runs the workers, or "@own" for a user of the job's own`)
 	flags.StringVar(&o.timeLimit, "time-limit", "", "end the run, with exit code 124, after this much training")
+
+	flags.BoolVar(&o.state, "state", false, "keep training state across resizes and failures")
+	flags.StringVar(&o.stateDir, "state-dir", "", "keep it in this directory on the clients too, which outlives the job; implies --state")
+	flags.StringVar(&o.stateEvery, "state-every", "", "the time between the copies in --state-dir (default 10m)")
 
 	o.deviceLists = map[string]*string{}
 	for _, list := range paddleDeviceFlags {

@@ -143,6 +143,15 @@ func writeConfig(config body, raw jobspec.Raw) {
 	optionalText("stop_grace", raw.StopGrace)
 	optionalText("time_limit", raw.TimeLimit)
 	optionalText("settle", raw.Settle)
+	if raw.State != nil {
+		state := config.block("state")
+		if raw.State.Dir != "" {
+			state.expression("dir", configValue(raw.State.Dir))
+		}
+		if raw.State.Every != nil {
+			state.expression("every", configValue(*raw.State.Every))
+		}
+	}
 	if raw.Paddle != nil {
 		paddle := config.block("paddle")
 		paddle.optionalNumber("elastic_level", raw.Paddle.ElasticLevel)

@@ -149,6 +149,12 @@ func (o *Options) size(job *Job) (err error) {
 func (o *Options) policy(job *Job) error {
 	config := &job.Config
 	config.Role, config.Preload, config.MaxRestarts = o.role, o.preload, &o.maxRestarts
+	if o.state || o.given("state-dir") || o.given("state-every") {
+		config.State = &jobspec.RawState{Dir: o.stateDir}
+		if o.given("state-every") {
+			config.State.Every = &o.stateEvery
+		}
+	}
 	if o.runMode != "collective" {
 		return fmt.Errorf("--run_mode %q: only collective jobs run without a jobspec; example/paddle has one with a role for parameter servers", o.runMode)
 	}

@@ -49,6 +49,11 @@ func Of(facts *remote.Facts, now time.Time) Job {
 			Signal: f.Signal, OutOfMemory: f.OutOfMem, Hung: f.Hung, Detail: f.Detail, Peers: f.Peers,
 		}
 	}
+	for _, entry := range facts.Keys.Members {
+		if origin := entry.State.Origin; origin != nil && entry.Run == record.ID && origin.Generation == job.Generation {
+			job.Resumed = &Resumed{string(origin.Source), origin.Step, origin.StepsLost, origin.Sentence}
+		}
+	}
 	job.addRoles(record)
 	job.addCodes(facts, record)
 	switch {

@@ -63,8 +63,20 @@ type Job struct {
 	History     []Generation `json:"history"`
 	LastFailure *Failure     `json:"last_failure"`
 	Warnings    []string     `json:"warnings"`
+	// Resumed is nil until the workers of a generation with training state have begun their loop.
+	Resumed *Resumed `json:"resumed,omitempty"`
 	// FeaturesOff is empty unless the generation has members of an earlier release.
 	FeaturesOff []FeatureOff `json:"features_off,omitempty"`
+}
+
+// Resumed is where the latest generation took its training state from.
+type Resumed struct {
+	// Source is "memory", "directory", "checkpoint" or "none".
+	Source string `json:"source"`
+	Step   int64  `json:"step"`
+	// StepsLost is nil where that is not known.
+	StepsLost *int64 `json:"steps_lost"`
+	Message   string `json:"message"`
 }
 
 // FeatureOff is a feature that is off because some members lack it.

@@ -41,7 +41,8 @@ type Config struct {
 	PrepareTimeout               time.Duration
 	// RegistryAuth is the path of the task's own Docker config.
 	RegistryAuth string
-	// Paddle and DIEngine are nil when their block is absent.
+	// These are nil when their block is absent.
+	State    *State
 	Paddle   *Paddle
 	DIEngine *DIEngine
 }

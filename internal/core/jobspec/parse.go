@@ -53,6 +53,7 @@ type Raw struct {
 	RegistryAuth   string    `json:"registry_auth"`
 	PrepareTimeout *string   `json:"prepare_timeout"`
 	TimeLimit      *string   `json:"time_limit"`
+	State          *RawState `json:"state"`
 	Paddle         *Paddle   `json:"paddle"`
 	DIEngine       *DIEngine `json:"di_engine"`
 }
@@ -96,6 +97,7 @@ func Parse(raw Raw) (Config, error) {
 		LogMaxFiles:  c.number("log_max_files", raw.LogMaxFiles, 5, 1, 1000),
 		LogMaxBytes:  int64(c.number("log_max_size_mb", raw.LogMaxSizeMB, 50, 1, unbounded)) << 20,
 		Policy:       c.policy(raw),
+		State:        c.state(raw.State),
 		Paddle:       raw.Paddle,
 		DIEngine:     raw.DIEngine,
 

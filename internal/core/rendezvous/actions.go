@@ -14,6 +14,8 @@ type Actions struct {
 	// Start asks for the workers of a generation, once.
 	Start *run.Generation
 	Stop  *run.Stop
+	// Keep is for a member that keeps training state.
+	Keep run.Keep
 	// Write is a check-and-set of the run record. Whoever it succeeds for is the coordinator.
 	Write *run.Write
 	// Evict lists member keys to delete, each only if its index is unchanged.

@@ -191,7 +191,7 @@ func (c *coordinator) end(phase run.Phase, code run.Code, result string) {
 	}
 	next := &c.next
 	next.Phase, next.ResultCode, next.Result, next.Ended = phase, code, result, c.now
-	next.Doubted = nil
+	next.Doubted, next.Handover = nil, run.Handover{}
 	c.setWait(wait{})
 	if phase == run.Failed {
 		next.ExitCode = cmp.Or(next.ExitCode, 1)

@@ -22,4 +22,5 @@
 //   - sizing works out each role's np: roles.go.
 //   - planner picks and orders the members of the next generation: plan.go and order.go.
 //   - coordinator takes the run through its [run.Stage]s: running.go, forming.go and judge.go.
+//     It also picks the training state to resume from, and moves it off leavers: resume.go and handover.go.
 package rendezvous

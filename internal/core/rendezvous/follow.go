@@ -73,6 +73,7 @@ func (s *step) stopOrder() *run.Stop {
 			stop.Limit = run.KillTimeoutLimit
 		}
 	}
+	stop.Leaving = s.leaving() || record.Phase.Over()
 	return &stop
 }
 
@@ -80,7 +81,10 @@ func (s *step) stopOrder() *run.Stop {
 func (s *step) report() {
 	own := &s.do.Publish
 	own.Running, own.Leaving, own.Interrupted = s.Workers.Running, s.leaving(), s.Workers.Interrupted
-	own.Preparing = s.Workers.Preparing
+	own.Preparing, own.State = s.Workers.Preparing, s.Workers.State
+	if own.Running {
+		own.State = run.Holdings{Origin: own.State.Origin}
+	}
 	pinsAgreed, conflict := s.reportPins()
 	s.pinsConflict = conflict && !own.Preparing.Active()
 	record := s.known

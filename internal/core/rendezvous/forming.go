@@ -15,8 +15,14 @@ func (c *coordinator) passStopBarrier() bool {
 	if stopping {
 		c.next.Incident = c.withDepartures(*c.stored.Incident)
 	}
+	handingOver := c.handOver()
 	if holdouts := c.holdouts(); len(holdouts) > 0 {
 		c.awaitHoldouts(holdouts)
+		return false
+	}
+	if handingOver {
+		// A leaver's kill_timeout bounds this.
+		c.noteWait(waitOn(run.CodeHandover, "members that are leaving to hand over their state"))
 		return false
 	}
 	if len(c.next.Doubted) > 0 {
@@ -40,6 +46,9 @@ func (c *coordinator) holdouts() []*peer {
 			holdouts = append(holdouts, p)
 		case c.stored.Generation.Number == 0 && p.liveness == reconnecting && p.Running:
 			// It is a member of the run before.
+			holdouts = append(holdouts, p)
+		case c.stored.Generation.Number == 0 && p.connected() && p.State.Unsaved:
+			// It is writing the state of the run before, which this one resumes from.
 			holdouts = append(holdouts, p)
 		}
 	}
@@ -134,11 +143,12 @@ func (c *coordinator) form(members []*peer) {
 		Reason:    "the run started",
 		LeadPorts: map[string]int{},
 		Seats:     make([]run.Seat, len(members)),
+		State:     c.chooseState(members),
 	}
 	for i, p := range members {
 		generation.Seats[i] = run.Seat{
 			Member: p.ID, Alloc: p.Alloc, Node: p.Node, Role: p.Role, Address: p.Address, Beacon: p.Beacon,
-			Workers: p.Workers, Ports: p.Ports.Own, DeviceType: p.DeviceType, Auxiliary: p.Auxiliary,
+			Workers: p.Workers, Ports: p.Ports.Own, DeviceType: p.DeviceType, Auxiliary: p.Auxiliary, Peer: p.Peer,
 		}
 		if _, led := generation.LeadPorts[p.Role]; !led {
 			generation.LeadPorts[p.Role] = p.Ports.Lead
@@ -152,6 +162,7 @@ func (c *coordinator) form(members []*peer) {
 		generation.Reason += "; after " + why
 	}
 	next.Phase, next.Generation, next.Incident, next.Skip = run.Running, generation, nil, 0
+	next.Handover = run.Handover{}
 	c.setWait(wait{})
 	c.adoptVersions()
 	c.openGeneration(cause)

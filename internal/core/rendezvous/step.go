@@ -33,6 +33,8 @@ type State struct {
 	stopSeen  time.Time
 	leaveSeen time.Time
 	answered  uint64
+	// uncoordinatedSince is when a leaver with state last found the run without a coordinator.
+	uncoordinatedSince time.Time
 	// listening and lastWake are from the last Actions.
 	listening []run.Contact
 	lastWake  time.Time
@@ -91,6 +93,7 @@ func Step(state State, seen Observed, now time.Time) (State, Actions) {
 	s.steerWorkers()
 	s.report()
 	s.considerExit()
+	s.keepState()
 	if s.do.Exit == nil {
 		s.electOrCoordinate()
 	}

@@ -12,6 +12,7 @@ const (
 	CodeWarming         Code = "warming"
 	CodePreparing       Code = "preparing"
 	CodeBackoff         Code = "backoff"
+	CodeHandover        Code = "handover"
 	// CodeNoRoom means that Nomad cannot place some of the job's allocations.
 	CodeNoRoom Code = "no_room"
 )

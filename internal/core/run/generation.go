@@ -14,6 +14,8 @@ type Generation struct {
 	LeadPorts map[string]int `json:"lead_ports,omitempty"`
 	// Seats is in node-rank order. The members of a role need not be adjacent.
 	Seats []Seat `json:"seats,omitempty"`
+	// State is nil unless every member keeps training state.
+	State *Resume `json:"state,omitempty"`
 
 	Unknown format.Unknown `json:"-"`
 }
@@ -34,6 +36,8 @@ type Seat struct {
 	DeviceType string `json:"device_type,omitempty"`
 	// Auxiliary marks a server: the run succeeds without waiting for it to exit.
 	Auxiliary bool `json:"auxiliary,omitempty"`
+	// Peer is nil for a member that keeps no training state.
+	Peer *Peer `json:"peer,omitempty"`
 
 	Unknown format.Unknown `json:"-"`
 }

@@ -50,6 +50,8 @@ type Profile struct {
 	Policy     Policy   `json:"policy"`
 	// Features is what the member's release can do.
 	Features []Feature `json:"features,omitempty"`
+	// Peer is nil for a member that keeps no training state.
+	Peer *Peer `json:"peer,omitempty"`
 }
 
 // Contact returns where to reach the member's beacon.
@@ -83,6 +85,8 @@ type Report struct {
 	Preparing   Preparing `json:"preparing,omitzero"`
 	Overdue     int       `json:"overdue,omitempty"`
 	Interrupted string    `json:"interrupted,omitempty"`
+	// State has only its Origin while the workers run, as each change is a write to Consul's log.
+	State Holdings `json:"state,omitzero"`
 	// Answered is the last roll call that named this member.
 	Answered uint64 `json:"answered,omitempty"`
 }

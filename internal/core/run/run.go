@@ -62,6 +62,9 @@ type Run struct {
 	// drops it, and the members then put it back.
 	Pins map[string]string `json:"pins,omitempty"`
 
+	// Handover is set only while a run with training state is forming.
+	Handover Handover `json:"handover,omitzero"`
+
 	Streak Streak `json:"streak,omitzero"`
 	Bans   []Ban  `json:"bans,omitempty"`
 
@@ -250,7 +253,7 @@ func (r *Run) Check() error {
 			return fmt.Errorf("node rank %d has %d workers", i, seat.Workers)
 		}
 	}
-	return nil
+	return r.Generation.checkState()
 }
 
 // BanOn returns the ban on a member, or nil. Only the coordinator's clock ends one.

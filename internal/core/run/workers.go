@@ -38,6 +38,8 @@ type Workers struct {
 	Overdue int
 	// Interrupted names a signal that told the agent to end, and did not come through Nomad.
 	Interrupted string
+	// State is final for a generation once Running is false.
+	State Holdings
 	// Broken is set when this member can never run workers again, and says why.
 	Broken string
 }
@@ -82,6 +84,8 @@ type Stop struct {
 	Failed bool
 	// Hung asks for the workers' stacks, and for a Failure that names the likeliest stuck one.
 	Hung bool
+	// Leaving says that the member will not be in the next generation, if there is one.
+	Leaving bool
 }
 
 // GraceLimit is the name of a setting that bounds the time to checkpoint.

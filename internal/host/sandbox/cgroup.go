@@ -26,6 +26,8 @@ type cgroup interface {
 	// kill kills all members at once, where the kernel can.
 	kill()
 	oomKills() uint64
+	// pinnedMemory is what the kernel cannot reclaim. limited is false if the task has no limit.
+	pinnedMemory() (bytes uint64, limited bool)
 	// measure overwrites those parts of u that the groups account for.
 	measure(u *Usage) error
 	remove() error

@@ -128,6 +128,15 @@ func (c cgroupV1) oomKills() uint64 {
 	return optionalCounters(c.dir(memoryController), "memory.oom_control")["oom_kill"]
 }
 
+func (c cgroupV1) pinnedMemory() (uint64, bool) {
+	dir := c.dir(memoryController)
+	if dir == "" || c.spec.Limits.MemoryBytes == 0 {
+		return 0, false
+	}
+	stat := optionalCounters(dir, "memory.stat")
+	return stat["total_rss"] + stat["total_shmem"] + optionalCounters(dir, "memory.kmem.usage_in_bytes")[""], true
+}
+
 func (c cgroupV1) measure(u *Usage) error {
 	var r counterReader
 	if dir := c.dir(memoryController); dir != "" {

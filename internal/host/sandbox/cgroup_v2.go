@@ -98,6 +98,11 @@ func (c *cgroupV2) kill() {
 
 func (c *cgroupV2) oomKills() uint64 { return optionalCounters(c.scope(), "memory.events")["oom_kill"] }
 
+func (c *cgroupV2) pinnedMemory() (uint64, bool) {
+	stat := optionalCounters(c.scope(), "memory.stat")
+	return stat["anon"] + stat["shmem"] + stat["pagetables"] + stat["slab_unreclaimable"], len(stat) > 0 && c.spec.Limits.MemoryBytes > 0
+}
+
 func (c *cgroupV2) measure(u *Usage) error {
 	var r counterReader
 	cpu := r.read(c.scope(), "cpu.stat")

@@ -62,6 +62,10 @@ func (s *Sandbox) Start(c Command) (*Process, error) {
 	if err != nil {
 		return nil, err
 	}
+	return s.start(path, dir, c)
+}
+
+func (s *Sandbox) start(path, dir string, c Command) (*Process, error) {
 	files := append([]*os.File{c.Stdin, c.Stdout, c.Stderr}, c.ExtraFiles...)
 	attr := &syscall.ProcAttr{
 		Dir: dir,
@@ -88,7 +92,7 @@ func (s *Sandbox) Start(c Command) (*Process, error) {
 	if s.closed {
 		return nil, ErrClosed
 	}
-	err = s.parent.run(func() (err error) {
+	err := s.parent.run(func() (err error) {
 		p.Pid, err = syscall.ForkExec(path, c.Argv, attr)
 		return err
 	})

@@ -62,6 +62,8 @@ func (p *pool) update(change func(*run.Workers)) {
 
 func (a *agent) Workers() run.Workers { return a.workerState }
 
+func (a *agent) KeepState(run.Keep) {}
+
 func (a *agent) StopWorkers(order run.Stop) { a.pool.stop(order) }
 
 func (a *agent) StartWorkers(assignment *run.Generation, nodeRank int) {

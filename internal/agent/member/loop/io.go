@@ -27,6 +27,8 @@ type IO interface {
 
 	StartWorkers(generation *run.Generation, nodeRank int)
 	StopWorkers(run.Stop)
+	// KeepState sets what is done with the training state, if the member keeps any.
+	KeepState(run.Keep)
 	// Monitor sets the peers whose links are watched.
 	Monitor([]run.Contact)
 	// SetCutOff tells the peers that the member cannot use Consul, or can again.

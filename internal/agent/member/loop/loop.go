@@ -178,6 +178,7 @@ func (l *Loop) carryOut(do *rendezvous.Actions) {
 		l.io.StartWorkers(do.Start, do.Start.NodeRank(l.id))
 	}
 	l.io.Publish(do.Publish, do.Status)
+	l.io.KeepState(do.Keep)
 	for _, event := range do.Events {
 		l.io.Notify(event)
 	}

@@ -17,6 +17,7 @@ import (
 	"nomad-driver-elastic/internal/agent/worker/output"
 	"nomad-driver-elastic/internal/host/proc"
 	"nomad-driver-elastic/internal/host/sandbox"
+	"nomad-driver-elastic/python"
 )
 
 // maxReport bounds one line from the hook.
@@ -35,7 +36,7 @@ type interpreter struct {
 
 func startInterpreter(c Config, env map[string]string, argv []string) (*interpreter, error) {
 	// Checked each time: without the hook, the command would run the script at once.
-	if err := c.Sandbox.AsUser(func() error { return installHook(c.HookDir) }); err != nil {
+	if err := c.Sandbox.AsUser(func() error { return python.InstallPreload(c.HookDir) }); err != nil {
 		return nil, err
 	}
 	ends, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)

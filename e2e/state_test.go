@@ -1,0 +1,217 @@
+package e2e
+
+import (
+	"crypto/ed25519"
+	"crypto/rand"
+	"crypto/tls"
+	"crypto/x509"
+	"fmt"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+)
+
+const restartsAtOnce = "restart {\nattempts = 5\ndelay = \"1s\"\n}"
+
+func TestReplicatedStateLosesNoWork(t *testing.T) {
+	t.Parallel()
+	for _, kind := range []string{"ddp", "paddle"} {
+		t.Run(kind, func(t *testing.T) {
+			t.Parallel()
+			heavy(t)
+			j := sharedCluster(t).prepareStateful(kind, "", spec{Count: 2, Config: `np = "1:3"`})
+			j.register()
+			j.trains(2)
+			j.waitEvent("Generation 1 has no training state to resume from")
+
+			j.scale(3)
+			j.trainsLosing(3, 0)
+			j.waitEvent("Generation 2 resumes at step", "from the members' memory; 0 steps lost")
+
+			j.signalAfterOptimizer(1, syscall.SIGKILL)
+			j.trainsLosing(3, 0)
+
+			// The others are blocked in a collective, where no signal handler would run.
+			frozen := j.g.Seats[0].Alloc
+			j.signalMember(frozen, syscall.SIGSTOP)
+			j.trainsLosing(2, 1)
+			j.signalMember(frozen, syscall.SIGKILL)
+
+			j.signalMember(j.g.Seats[0].Alloc, syscall.SIGKILL)
+			j.trainsLosing(1, 1)
+			must(t, containsAll(j.c.elastic("status", j.ID).prints(), "Resumed", "from the members' memory"))
+		})
+	}
+}
+
+func TestShardedStateIsReshardedAndSurvivesAMember(t *testing.T) {
+	t.Parallel()
+	heavy(t)
+	dir := openDir(t)
+	j := sharedCluster(t).prepareStateful("fsdp", "dir = "+hclString(dir), spec{Count: 2, Group: restartsAtOnce})
+	j.setenv("WIDTH", "601")
+	j.register()
+	j.trains(2)
+	for _, count := range []int{3, 2} {
+		j.scale(count)
+		j.trainsLosing(count, 0)
+	}
+	planned := j.journal()[len(j.journal())-1].step
+	eventually(t, "a snapshot that two members hold", func() error {
+		return containsAll(j.logFiles("train/agent.log", []string{j.g.Seats[0].Alloc}),
+			fmt.Sprintf(`"Took a snapshot of the state" generation=%d`, j.g.Number))
+	})
+	j.signalMember(j.g.Seats[1].Alloc, syscall.SIGKILL)
+	if resumed, _ := j.trains(2); resumed < planned-6 {
+		t.Errorf("resumed at step %d, before the snapshot", resumed)
+	}
+	j.waitEvent(fmt.Sprintf("Generation %d resumes", j.g.Number), "from the members' memory")
+
+	j.runAgain(func() { j.Spec.TaskGroups[0].Count = new(1) })
+	j.trainsLosing(1, 0)
+}
+
+func TestDurableStateOutlivesEveryMember(t *testing.T) {
+	t.Parallel()
+	heavy(t)
+	dir := openDir(t)
+	j := sharedCluster(t).prepareStateful("ddp", "every = \"1s\"\ndir = "+hclString(dir), spec{Count: 2, Group: restartsAtOnce})
+	j.register()
+	j.trains(2)
+	manifests := func() []string {
+		paths, _ := filepath.Glob(filepath.Join(dir, "default."+j.ID, "step-*", "piece-0.json"))
+		return paths
+	}
+	var first string
+	eventually(t, "the first copy to be pruned", func() error {
+		kept := manifests()
+		if len(kept) > 0 && first == "" {
+			first = kept[0]
+		}
+		if len(kept) != 2 || kept[0] == first {
+			return fmt.Errorf("there are %q", kept)
+		}
+		return nil
+	})
+
+	for _, signal := range []syscall.Signal{syscall.SIGSTOP, syscall.SIGKILL} {
+		for _, seat := range j.g.Seats {
+			j.signalMember(seat.Alloc, signal)
+		}
+	}
+	if resumed, _ := j.trains(2); resumed == 0 {
+		t.Error("the run began again")
+	}
+	j.waitEvent("from state.dir; no member is left to tell how many steps were lost")
+
+	j.runAgain(func() {})
+	j.trainsLosing(2, 0)
+
+	var older int64
+	j.runAgain(func() {
+		kept := manifests()
+		_, err := fmt.Sscanf(filepath.Base(filepath.Dir(kept[0])), "step-%d", &older)
+		must(t, err)
+		flipABit(t, filepath.Dir(kept[1]))
+	})
+	if resumed, _ := j.trains(2); resumed != older {
+		t.Errorf("resumed at step %d, and the undamaged copy is of step %d", resumed, older)
+	}
+	j.waitEvent("in state.dir is damaged, and is set aside")
+}
+
+func flipABit(t *testing.T, folder string) {
+	entries, err := os.ReadDir(folder)
+	must(t, err)
+	var largest []byte
+	var path string
+	for _, entry := range entries {
+		if content, _ := os.ReadFile(filepath.Join(folder, entry.Name())); len(content) > len(largest) {
+			largest, path = content, filepath.Join(folder, entry.Name())
+		}
+	}
+	largest[len(largest)/2] ^= 1
+	must(t, os.WriteFile(path, largest, 0o640))
+}
+
+func TestStateGoesBackAfterTwoFailuresAndAdmitsNoStranger(t *testing.T) {
+	t.Parallel()
+	heavy(t)
+	j := sharedCluster(t).prepareStateful("ddp", "", spec{Count: 1, Config: "nproc = 2\nnp = \"1\"\nban_after = 0"})
+	j.register()
+	j.trains(1)
+
+	// The only member leaves, and a spare that never trained takes its state.
+	j.scale(2)
+	j.waitEvent("a spare beside 1 member")
+	j.c.cli("nomad", "alloc", "stop", "-detach", j.g.Seats[0].Alloc)
+	j.trainsLosing(1, 0)
+
+	record, err := j.record()
+	must(t, err)
+	wantStrangerRefused(t, j.g.Seats[0].Peer.Address, record.Generation.State.Copy.Pieces[0].Digest)
+
+	journal := j.journal()
+	poisoned := journal[len(journal)-1].step + 20
+	j.writeWhole("poison", fmt.Sprint(poisoned))
+	j.g = j.waitGeneration(2, 1)
+	if resumed, _ := j.trains(1); resumed >= poisoned || resumed == 0 {
+		t.Errorf("step %d failed twice, and the run resumed at %d", poisoned, resumed)
+	}
+	j.waitEvent(fmt.Sprintf("it went back, as step %d has failed twice", poisoned), "FloatingPointError")
+}
+
+func wantStrangerRefused(t *testing.T, address, digest string) {
+	public, private, err := ed25519.GenerateKey(rand.Reader)
+	must(t, err)
+	certificate, err := x509.CreateCertificate(rand.Reader, &x509.Certificate{}, &x509.Certificate{}, public, private)
+	must(t, err)
+	for scheme, certificates := range map[string][]tls.Certificate{
+		"http":  nil,
+		"https": {{Certificate: [][]byte{certificate}, PrivateKey: private}},
+	} {
+		client := http.Client{Transport: &http.Transport{TLSClientConfig: &tls.Config{InsecureSkipVerify: true, Certificates: certificates}}}
+		response, err := client.Get(scheme + "://" + address + "/v1/state/files/" + digest)
+		if err == nil {
+			_ = response.Body.Close()
+			if response.StatusCode != http.StatusBadRequest {
+				t.Errorf("a stranger got %s over %s", response.Status, scheme)
+			}
+		} else if !strings.Contains(err.Error(), "bad certificate") {
+			t.Errorf("a stranger was not turned away by the agent: %v", err)
+		}
+	}
+}
+
+func TestStateThatDoesNotFitIsAMessage(t *testing.T) {
+	t.Parallel()
+	needRoot(t)
+	heavy(t)
+	// The model with its gradients and moments takes about 500 MB, and a copy 290 MB more.
+	j := sharedCluster(t).prepareStateful("ddp", "", spec{Task: "resources { memory = 1450 }"})
+	j.Spec.TaskGroups[0].Tasks[0].Config["preload"] = []string{}
+	j.setenv("WIDTH", "5000")
+	j.setenv("STEPS", "4")
+	j.register()
+	j.waitComplete(1)
+	must(t, containsAll(j.events(), "a copy of the state takes 287 MiB", "raise the task's memory"))
+}
+
+func TestStateBlockMistakesAreNamed(t *testing.T) {
+	t.Parallel()
+	for block, want := range map[string]string{
+		`dir = "checkpoints"`: `state.dir = "checkpoints": want an absolute path`,
+		`every = "10m"`:       `state.every = "10m": it is the time between the copies in state.dir, which is not set`,
+		`dir = "/proc/state"`: `state.dir = "/proc/state": mkdir`,
+		``:                    "Generation 1 leaves no training state: no worker had made a nomad_elastic.State",
+	} {
+		j := sharedCluster(t).run(spec{Script: "true", Config: "state {\n" + block + "\n}"})
+		j.waitEvent(want)
+		if statuses := j.waitEnded(1); (statuses[0].ClientStatus == "complete") != (block == "") {
+			t.Errorf("with state { %s } the task is %s", block, statuses[0].ClientStatus)
+		}
+	}
+}

@@ -1,0 +1,2 @@
+class StateError(RuntimeError):
+    """Training state cannot be saved or restored."""
