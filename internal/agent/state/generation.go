@@ -78,19 +78,19 @@ func (k *Keeper) Begin(assignment run.Generation, nodeRank int, warming func() b
 }
 
 // End is for when the workers are gone. Holdings is final after it.
-func (g *Generation) End() {
+func (g *Generation) End(failed bool) {
 	g.cancel()
 	g.stopSnapshots()
 	ctx, cancel := context.WithTimeout(g.Keeper.ctx, settleTimeout)
 	defer cancel()
-	attached := false
+	unused := false
 	g.await(ctx, func() bool {
-		if g.reached, attached = g.steps, g.attached; !g.begun && g.assignment.State != nil {
+		if g.reached, unused = g.steps, !g.attached && !g.broken && !failed; !g.begun && g.assignment.State != nil {
 			g.reached = g.assignment.State.Reached
 		}
 		return g.writing == 0 && len(g.living(false)) == 0
 	})
-	if !attached {
+	if unused {
 		g.sayOnce("unused", fmt.Sprintf("Generation %d leaves no training state: no worker had made a nomad_elastic.State, "+
 			"or begun the loop of a known trainer", g.assignment.Number))
 	}

@@ -46,8 +46,9 @@ func (k *keptState) end() {
 		k.collect()
 	}
 	k.group.stop.abort()
-	k.generation.End()
-	if failure := k.group.pool.State().Failure; failure != nil && failure.OutOfMem {
+	failure := k.group.pool.State().Failure
+	k.generation.End(failure != nil)
+	if failure != nil && failure.OutOfMem {
 		k.group.pool.config.State.OutOfMemory()
 	}
 }

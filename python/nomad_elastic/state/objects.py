@@ -29,13 +29,10 @@ def track(name: str, value: Any) -> Tracked:
         return Model(name, value)
     if is_instance(value, "torch.optim", "Optimizer"):
         return TorchOptimizer(name, value)
-    if type(value).__module__.startswith("paddle.") and hasattr(value, "clear_grad") or is_paddle_optimizer(value):
+    # Fleet's optimizers wrap a plain one.
+    if is_instance(getattr(value, "_inner_opt", value), "paddle.optimizer", "Optimizer"):
         return PaddleOptimizer(name, value)
     return Tracked(name, value)
-
-
-def is_paddle_optimizer(value: Any) -> bool:
-    return is_instance(value, "paddle.optimizer", "Optimizer")
 
 
 class Tracked:
@@ -99,7 +96,7 @@ class Model(Tracked):
         while is_instance(value, "torch.nn.parallel", "DistributedDataParallel") or hasattr(value, "_orig_mod"):
             value = value._orig_mod if hasattr(value, "_orig_mod") else value.module
         super().__init__(name, value)
-        self.copies_on_load = in_torch = hasattr(value, "modules")
+        self.copies_on_load = in_torch = is_instance(value, "torch.nn", "Module")
         layers = list(value.modules() if in_torch else value.sublayers(include_self=True))
         if any(is_instance(layer, "torch.distributed.fsdp", "FullyShardedDataParallel") for layer in layers):
             raise StateError(f"{name} uses FullyShardedDataParallel, whose state_dict is a collective: use fully_shard")
@@ -182,13 +179,11 @@ class TorchOptimizer(Tracked):
 
 
 class PaddleOptimizer(Tracked):
-    SCHEDULE = "LR_Scheduler"
-
     def remember(self) -> None:
         self.remembered = [copy.deepcopy(schedule.state_dict()) for schedule in self.schedules()]
 
     def remembered_state(self) -> Any:
-        return {**self.state(), **{self.SCHEDULE: then for then in self.remembered}}
+        return {**self.state(), "LR_Scheduler": self.remembered[0]} if self.remembered else self.state()
 
     def schedules(self) -> list[Any]:
         rate = self.value._learning_rate
