@@ -37,4 +37,8 @@ func TestRealGPU(t *testing.T) {
 
 	trained := trainsThroughAWarmRestart(t, c, needProgram(t, os.Getenv("GPU_PYTHON")), "nvidia/gpu", "/dev/nvidia")
 	must(t, containsAll(trained.lines("trained")[1], "on cuda:0"))
+
+	keepsTheStateOfOneWorker(c, spec{
+		Interpreter: os.Getenv("GPU_PYTHON"), Task: "resources {\nmemory = 8192\ndevice \"nvidia/gpu\" { count = 1 }\n}",
+	})
 }

@@ -5,6 +5,7 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
+	"strings"
 	"syscall"
 
 	"nomad-driver-elastic/internal/core/run"
@@ -26,7 +27,9 @@ func (c *cluster) prepareStateful(kind, block string, s spec) *statefulJob {
 	if kind == "paddle" {
 		s.Framework = kind
 	}
-	s.Script, s.Interpreter = string(script), pythonEnv(c.t, s.Framework)
+	if s.Script = string(script); s.Interpreter == "" {
+		s.Interpreter = pythonEnv(c.t, s.Framework)
+	}
 	s.Config += "\npreload = [\"auto\"]\nstate {\n" + block + "\n}"
 	s.Task += "\nkill_timeout = \"30s\""
 	j := c.prepare(s)
@@ -95,6 +98,18 @@ func (j *statefulJob) trainsLosing(members int, most int64) {
 	if resumed, lost := j.trains(members); resumed == 0 || lost > most {
 		j.t.Fatalf("guarantee 14: generation %d resumed at step %d and lost %d, want %d at most", j.g.Number, resumed, lost, most)
 	}
+}
+
+// waitSnapshot waits for the generation's first snapshot, and returns its step.
+func (j *statefulJob) waitSnapshot() (step int64) {
+	j.t.Helper()
+	logged := fmt.Sprintf(`"Took a snapshot of the state" generation=%d step=`, j.g.Number)
+	eventually(j.t, "a snapshot", func() error {
+		_, rest, _ := strings.Cut(j.logFiles("train/agent.log", []string{j.g.Seats[0].Alloc}), logged)
+		_, err := fmt.Sscan(rest, &step)
+		return err
+	})
+	return step
 }
 
 // signalAfterOptimizer has a rank signal itself between its next optimizer step and the collective that follows.

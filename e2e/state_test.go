@@ -12,6 +12,9 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+
+	"nomad-driver-elastic/internal/dev/devcluster"
+	"nomad-driver-elastic/internal/dev/testimage"
 )
 
 const restartsAtOnce = "restart {\nattempts = 5\ndelay = \"1s\"\n}"
@@ -43,6 +46,9 @@ func TestReplicatedStateLosesNoWork(t *testing.T) {
 			j.signalMember(j.g.Seats[0].Alloc, syscall.SIGKILL)
 			j.trainsLosing(1, 1)
 			must(t, containsAll(j.c.elastic("status", j.ID).prints(), "Resumed", "from the members' memory"))
+
+			j.stop(false)
+			j.waitEvent("ends with this task. Set state.dir")
 		})
 	}
 }
@@ -59,19 +65,33 @@ func TestShardedStateIsReshardedAndSurvivesAMember(t *testing.T) {
 		j.scale(count)
 		j.trainsLosing(count, 0)
 	}
-	planned := j.journal()[len(j.journal())-1].step
-	eventually(t, "a snapshot that two members hold", func() error {
-		return containsAll(j.logFiles("train/agent.log", []string{j.g.Seats[0].Alloc}),
-			fmt.Sprintf(`"Took a snapshot of the state" generation=%d`, j.g.Number))
-	})
+	snapshot := j.waitSnapshot()
 	j.signalMember(j.g.Seats[1].Alloc, syscall.SIGKILL)
-	if resumed, _ := j.trains(2); resumed < planned-6 {
+	if resumed, _ := j.trains(2); resumed < snapshot {
 		t.Errorf("resumed at step %d, before the snapshot", resumed)
 	}
 	j.waitEvent(fmt.Sprintf("Generation %d resumes", j.g.Number), "from the members' memory")
 
 	j.runAgain(func() { j.Spec.TaskGroups[0].Count = new(1) })
 	j.trainsLosing(1, 0)
+}
+
+// keepsTheStateOfOneWorker has no survivor to rescue from, as on GPUs. make test-gpu runs it on one.
+func keepsTheStateOfOneWorker(c *cluster, s spec) {
+	j := c.prepareStateful("ddp", "", s)
+	j.register()
+	j.trains(1)
+	snapshot := j.waitSnapshot()
+	must(c.t, syscall.Kill(j.workerPids(j.g.Seats[0])[0], syscall.SIGKILL))
+	if resumed, _ := j.trains(1); resumed < snapshot {
+		c.t.Errorf("resumed at step %d, before the snapshot of step %d", resumed, snapshot)
+	}
+}
+
+func TestStateOfOneWorkerComesFromASnapshot(t *testing.T) {
+	t.Parallel()
+	heavy(t)
+	keepsTheStateOfOneWorker(sharedCluster(t), spec{})
 }
 
 func TestDurableStateOutlivesEveryMember(t *testing.T) {
@@ -186,18 +206,57 @@ func wantStrangerRefused(t *testing.T, address, digest string) {
 	}
 }
 
-func TestStateThatDoesNotFitIsAMessage(t *testing.T) {
+const arrayState = `
+import os, numpy, nomad_elastic
+class Array:
+    values = numpy.ones(300 << 20, "uint8")
+    def state_dict(self): return {"values": self.values}
+    def load_state_dict(self, state): self.values = state["values"]
+for step in nomad_elastic.State(array=Array()).steps(3):
+    pass
+`
+
+const bytesState = `
+import time, nomad_elastic
+class Bytes:
+    value = bytes(4 << 20)
+    def state_dict(self): return {"value": self.value}
+    def load_state_dict(self, state): print("loaded", len(state["value"]))
+for step in nomad_elastic.State(held=Bytes()).steps(10**6):
+    print("step", step)
+    time.sleep(0.1)
+`
+
+func TestStateUnderAClientThatIsRoot(t *testing.T) {
 	t.Parallel()
-	needRoot(t)
-	heavy(t)
-	// The model with its gradients and moments takes about 500 MB, and a copy 290 MB more.
-	j := sharedCluster(t).prepareStateful("ddp", "", spec{Task: "resources { memory = 1450 }"})
-	j.Spec.TaskGroups[0].Tasks[0].Config["preload"] = []string{}
-	j.setenv("WIDTH", "5000")
-	j.setenv("STEPS", "4")
-	j.register()
-	j.waitComplete(1)
-	must(t, containsAll(j.events(), "a copy of the state takes 287 MiB", "raise the task's memory"))
+	volume := openDir(t)
+	c := privateCluster(t, devcluster.Options{Root: true, Client: devcluster.ClientOptions{
+		Config: fmt.Sprintf("client {\nhost_volume \"data\" { path = %q }\n}", volume),
+	}})
+	tooLarge := c.run(spec{Interpreter: pythonEnv(t, "torch"), Script: arrayState, Config: "state {}", Task: "resources { memory = 500 }"})
+	tooLarge.waitComplete(1)
+	must(t, containsAll(tooLarge.events(), "a copy of the state takes 300 MiB", "of the task's 500 MiB", "raise the task's memory"))
+
+	image, _, err := testimage.Python(t.Context(), plainPython(t), t.TempDir())
+	must(t, err)
+	reference := startRegistry(t, "").push("python:1", image)
+	keeping := func(dir string) *job {
+		return c.run(inImage(reference, bytesState, spec{
+			Interpreter: "python3", Config: fmt.Sprintf("state {\ndir = %q\n}", dir),
+			Group: "volume \"data\" {\ntype = \"host\"\nsource = \"data\"\n}", Task: "volume_mount {\nvolume = \"data\"\ndestination = \"/data\"\n}",
+		}))
+	}
+	keeping("/state").waitEvent(`state.dir = "/state": it is in the image`)
+	j := keeping("/data/state")
+	j.waitLog("step 2")
+	j.scale(2)
+	newcomer := j.waitGeneration(1, 2).Seats[1].Alloc
+	eventually(t, "the newcomer's state", func() error { return containsAll(j.logs(newcomer), "loaded 4194304") })
+	j.stop(false)
+	j.waitComplete(2)
+	if written, _ := filepath.Glob(filepath.Join(volume, "state", "default."+j.ID, "step-*", "piece-0.json")); len(written) == 0 {
+		t.Error("the volume has no copy")
+	}
 }
 
 func TestStateBlockMistakesAreNamed(t *testing.T) {

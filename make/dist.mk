@@ -13,7 +13,7 @@ NFPM         := $(TOOLS)/nfpm-$(NFPM_VERSION)/bin/nfpm
 
 RELEASE = $(or $(VERSION),$(shell sed -n 's/^var Version = "\(.*\)"/\1/p' internal/base/version/version.go))
 
-.PHONY: install uninstall dist
+.PHONY: install uninstall dist wheel
 
 # Under sudo Go is often not on PATH, and then the last build is installed.
 # install(1) replaces a file rather than writing into it, so running agents keep their old one.
@@ -27,6 +27,11 @@ uninstall: ## Remove what make install installed
 
 dist: $(NFPM) ## Build archives, deb and rpm packages and their checksums into dist/
 	GO='$(GO)' NFPM='$(NFPM)' FORMATS='$(FORMATS)' packaging/dist '$(RELEASE)' '$(DIST)' $(ARCHES)
+
+wheel: ## Build the nomad_elastic package for other launchers into dist/
+	@set -e; source=$$(mktemp -d); trap 'rm -rf "$$source"' EXIT; cp -r python/. "$$source"; \
+	sed -i 's/^version = .*/version = "$(RELEASE)"/' "$$source/pyproject.toml"; \
+	python3 -m pip wheel --quiet --no-deps --wheel-dir '$(DIST)' "$$source"
 
 $(NFPM):
 	GOBIN=$(@D) $(GO) install github.com/goreleaser/nfpm/v2/cmd/nfpm@v$(NFPM_VERSION)

@@ -42,14 +42,16 @@ else:
     import torch.distributed as dist
 
     torch.set_num_threads(1)
-    dist.init_process_group("gloo")
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    dist.init_process_group("nccl" if device == "cuda" else "gloo")
     torch.manual_seed(GENERATION)
     model = torch.nn.Sequential(torch.nn.Linear(8, WIDTH), torch.nn.Linear(WIDTH, WIDTH), torch.nn.Linear(WIDTH, 1))
+    model.to(device)
     if KIND == "fsdp":
         from torch.distributed.device_mesh import init_device_mesh
         from torch.distributed.fsdp import fully_shard
 
-        mesh = init_device_mesh("cpu", (WORLD,))
+        mesh = init_device_mesh(device, (WORLD,))
         for module in (*model, model):
             parallel = fully_shard(module, mesh=mesh)
     else:
@@ -58,7 +60,8 @@ else:
     scheduler = torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.999)
 
     def train(step):
-        loss = parallel(torch.randn(4, 8, generator=torch.Generator().manual_seed(step * 100 + RANK))).square().mean()
+        inputs = torch.randn(4, 8, generator=torch.Generator().manual_seed(step * 100 + RANK))
+        loss = parallel(inputs.to(device)).square().mean()
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()
@@ -68,7 +71,7 @@ else:
     def arrays():
         moments = [optimizer.state[each][key] for each in model.parameters() for key in sorted(optimizer.state[each])]
         whole = (getattr(each, "full_tensor", each.detach)() for each in (*model.parameters(), *moments))
-        return [each.detach().numpy() for each in whole]
+        return [each.detach().cpu().numpy() for each in whole]
 
 
 def log(event, step):

@@ -67,7 +67,7 @@ func (a *agent) openKeeper() (err error) {
 	a.workers.keeper, err = state.Open(state.Config{
 		Settings: *spec.Task.Config.State, Namespace: spec.Job.Namespace, Job: spec.Job.Job, Address: spec.Self.Address,
 		Workers: spec.Task.Workers, StopGrace: spec.Self.Policy.StopGrace, ScratchDir: spec.ScratchDir,
-		Host: a.sandbox, Notify: a.events.add, Changed: a.workers.changed,
+		InImage: spec.Task.Config.Image != "", Host: a.sandbox, Notify: a.events.add, Changed: a.workers.changed,
 	})
 	if err == nil {
 		spec.Self.Peer = a.workers.keeper.Peer()

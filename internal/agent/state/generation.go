@@ -45,6 +45,9 @@ type Generation struct {
 	// shards holds the files of shardsStep, by rank, until they make a piece.
 	shards     map[int]copies.Rank
 	shardsStep int64
+	// doubtful copies are from an accelerator, where the step after an aborted collective runs on garbage.
+	// One counts only when every rank has lived to save it.
+	doubtful []run.CopyID
 	// stopping is true after any order to stop, and broken after one for a failure.
 	stopping, broken bool
 	notes            []string
@@ -90,10 +93,18 @@ func (g *Generation) End(failed bool) {
 		}
 		return g.writing == 0 && len(g.living(false)) == 0
 	})
+	g.change(func() { g.memory.Drop(g.doubtful...) })
 	if unused {
 		g.sayOnce("unused", fmt.Sprintf("Generation %d leaves no training state: no worker had made a nomad_elastic.State, "+
 			"or begun the loop of a known trainer", g.assignment.Number))
 	}
+}
+
+// confirm notes that all ranks have saved a step.
+func (g *Generation) confirm(step int64) run.CopyID {
+	id := run.CopyID{Generation: g.assignment.Number, Step: step}
+	g.change(func() { g.doubtful = slices.DeleteFunc(g.doubtful, func(other run.CopyID) bool { return other == id }) })
+	return id
 }
 
 // living returns the workers that have a State, or only those in the loop. It needs g.mu.

@@ -43,6 +43,7 @@ type Config struct {
 	Workers        int
 	StopGrace      time.Duration
 	ScratchDir     string
+	InImage        bool
 	Host           Host
 	// Notify is given task events, and must not block. Changed is raised when Holdings may have changed.
 	Notify  func(event string)
@@ -115,7 +116,7 @@ func (k *Keeper) Peer() *run.Peer { return new(k.channel.Self()) }
 // Prepare is for when the task's view of the files is final.
 func (k *Keeper) Prepare() error {
 	if k.disk != nil {
-		if err := k.disk.Check(); err != nil {
+		if err := k.disk.Check(k.InImage); err != nil {
 			return fmt.Errorf("state.dir = %q: %w", k.Settings.Dir, err)
 		}
 	}
@@ -198,6 +199,12 @@ func (k *Keeper) enterRun() bool {
 
 // Close gives up whatever is under way.
 func (k *Keeper) Close() {
+	k.mu.Lock()
+	pieces, record := k.memory.Pieces(), k.record
+	k.mu.Unlock()
+	if k.disk == nil && len(pieces) > 0 && (record.Handover.NoHeir || record.Phase == run.Failed) {
+		k.Notify(fmt.Sprintf("The training state of step %d ends with this task. Set state.dir to keep it for a later run", pieces[0].Step))
+	}
 	k.cancel()
 	k.channel.Close()
 	_ = k.socket.Close()

@@ -36,6 +36,9 @@ func (w *worker) takeOffer(c call) (_ []*os.File, err error) {
 		}
 		if wanted = w.assignment.State != nil && c.Step > max(w.firstStep, w.savedStep); wanted {
 			w.writing++
+			if c.OnDevice {
+				w.doubtful = append(w.doubtful, o.id)
+			}
 			// A snapshot of shards counts only when all ranks have it, so until then the last one must stay.
 			mayEvict = !c.Sharded || w.stopping
 			w.memory.Retain(w.fallback(), o.id)

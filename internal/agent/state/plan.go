@@ -117,10 +117,28 @@ func (g *Generation) gather(p *plan, held []run.HeldPiece) error {
 			p.ranks = append(p.ranks, plannedRank{rank, sources[index]})
 		}
 	}
+	if p.folder == nil && len(held) > 1 {
+		go g.backUp(p.id, held)
+	}
 	if p.folder != nil && len(p.ranks) == 1 {
 		return errors.Join(g.obtain(p, p.ranks[0].Head, p.ranks[0].sources), g.obtain(p, p.ranks[0].Body, p.ranks[0].sources))
 	}
 	return nil
+}
+
+// backUp gives a second holder to the shards that a change has left with one, as the first snapshot may be far off.
+func (g *Generation) backUp(id run.CopyID, held []run.HeldPiece) {
+	seats, ward := len(g.assignment.Seats), g.assignment.Ward(g.nodeRank)
+	for index, each := range held {
+		holder := each.Holders[0]
+		if len(each.Holders) > 1 || holder != ward && (holder < seats || index%seats != g.nodeRank) {
+			continue
+		}
+		piece := run.Piece{CopyID: id, Index: index, Of: len(held), Digest: each.Digest}
+		if _, err := g.fetchPiece(g.ctx, piece, g.sources(each, false), true); err != nil && g.ctx.Err() == nil {
+			slog.Warn("A piece of the state has only one holder", "piece", index, "error", err)
+		}
+	}
 }
 
 // sources lists whom to ask for a piece. What every member needs spreads down a binary tree from its first holder.

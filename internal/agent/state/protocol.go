@@ -18,7 +18,7 @@ const (
 	// callResume asks what there is to resume from, and callOpen for one of its files.
 	callResume = "resume"
 	callOpen   = "open"
-	// callBegin enters the loop, callDescribe follows its first step, and callLeave ends it.
+	// callBegin enters the loop, callDescribe follows its first step, and callLeave ends it, with the step if that was its last.
 	callBegin    = "begin"
 	callDescribe = "describe"
 	callLeave    = "leave"
@@ -42,6 +42,8 @@ type call struct {
 	Body      int64 `json:"body"`
 	Sharded   bool  `json:"sharded"`
 	Rescuable bool  `json:"rescuable"`
+	// OnDevice says that an offered state is from an accelerator.
+	OnDevice bool `json:"on_device"`
 	// Failing says that the loop was left in the middle of a step.
 	Failing bool `json:"failing"`
 	// Text is a note, or the trainer's own checkpoint that a loop begins from.

@@ -107,7 +107,7 @@ func (g *Generation) snapshot(ctx context.Context, round int, sharded, exposed b
 	if err = errors.Join(err, votingErr); err != nil || saved.Step != saved.LowestStep {
 		return ready, errors.Join(err, fmt.Errorf("the ranks saved steps %d to %d", saved.LowestStep, saved.Step))
 	}
-	id := run.CopyID{Generation: g.assignment.Number, Step: saved.Step}
+	id := g.confirm(saved.Step)
 	g.change(func() {
 		if ready.Persist && (sharded || g.nodeRank == 0) {
 			g.persist(slices.DeleteFunc(g.unsaved(), func(piece run.Piece) bool { return piece.CopyID != id }))

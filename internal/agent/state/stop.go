@@ -3,6 +3,7 @@ package state
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"slices"
 	"time"
@@ -73,7 +74,8 @@ func (g *Generation) stopAtOneStep(grace context.Context, stop run.Stop) (worker
 	// No worker may end while another still needs it for a collective.
 	saved, votingErr := g.agree(ctx, "stopped", &saved)
 	if err = errors.Join(err, votingErr); err == nil && saved.Step == saved.LowestStep {
-		g.change(func() { g.whole = run.CopyID{Generation: g.assignment.Number, Step: saved.Step} })
+		id := g.confirm(saved.Step)
+		g.change(func() { g.whole = id })
 	}
 	return workers, aim.Staying, err
 }
@@ -125,4 +127,20 @@ func (g *Generation) rescue(ctx context.Context) bool {
 	}
 	openGates(workers)
 	return false
+}
+
+// confirmLastStep is for the state that the workers saved as their loop ran to its end.
+func (g *Generation) confirmLastStep(step int64) {
+	ctx, cancel := context.WithTimeout(g.ctx, 2*askTimeout)
+	defer cancel()
+	needed := false
+	if !g.await(ctx, func() bool {
+		needed = slices.Contains(g.doubtful, run.CopyID{Generation: g.assignment.Number, Step: step})
+		return !needed || g.writing == 0 && len(g.living(true)) == 0
+	}) || !needed {
+		return
+	}
+	if _, err := g.agree(ctx, fmt.Sprint("last-", step), &vote{}); err == nil {
+		g.confirm(step)
+	}
 }

@@ -98,6 +98,7 @@ func (w *worker) serve(c call) (_ answer, _ []*os.File, err error) {
 		w.dropOffer()
 	case callLeave:
 		w.leave(c.Failing)
+		w.confirmLastStep(c.Step)
 	case callNote:
 		w.note(printable.Line(c.Text))
 	default:

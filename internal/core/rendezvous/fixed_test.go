@@ -81,7 +81,7 @@ func TestFixedGeneration(t *testing.T) {
 			stop:    &run.Stop{Grace: time.Second, Failed: true, Hung: true},
 			exit:    run.Exit{Code: 1, Message: "The run failed: no progress for hang_timeout" + end},
 		},
-		"stopped by Nomad": {leaveIn: 5 * time.Second, stop: &run.Stop{Grace: 4500 * time.Millisecond, Limit: run.KillTimeoutLimit}},
+		"stopped by Nomad": {leaveIn: 5 * time.Second, stop: &run.Stop{Grace: 4500 * time.Millisecond, Limit: run.KillTimeoutLimit, Leaving: true}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			m := startFixed(t)

@@ -36,7 +36,7 @@ func (c *coordinator) handOver() (pending bool) {
 	if copies := wholeCopies(c.stored.ID, present); stopped && len(copies) > 0 {
 		handover.Bequests = c.bequeath(copies[0], heirs)
 	}
-	if len(heirs) == 0 || stopped && len(handover.Bequests) == 0 {
+	if handover.NoHeir = len(heirs) == 0; handover.NoHeir || stopped && len(handover.Bequests) == 0 {
 		for _, p := range leavers {
 			handover.Released = append(handover.Released, p.id)
 		}

@@ -108,6 +108,8 @@ type Handover struct {
 	// Reached is the most steps that any member has reported of the generation that ended.
 	Reached  int64     `json:"reached,omitempty"`
 	Bequests []Bequest `json:"bequests,omitempty"`
+	// NoHeir is true while every member is leaving.
+	NoHeir bool `json:"no_heir,omitempty"`
 	// Released members hold nothing that another could take.
 	Released []string `json:"released,omitempty"`
 

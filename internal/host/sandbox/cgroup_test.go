@@ -198,3 +198,15 @@ func FuzzParseCounters(f *testing.F) {
 		}
 	})
 }
+
+func TestAChargedFileTakesTheTasksMemory(t *testing.T) {
+	s := open(t, plannedSpec(t, Limits{MemoryBytes: 256 << 20}))
+	fd, err := unix.MemfdCreate("test", unix.MFD_CLOEXEC)
+	must(t, err)
+	file := os.NewFile(uintptr(fd), "test")
+	defer closeQuietly(file)
+	must(t, s.Charge(file, 100<<20))
+	if left, limit, err := s.MemoryLeft(); err != nil || limit != 256<<20 || left > 156<<20 || left < 140<<20 {
+		t.Errorf("%d of %d bytes are left (%v)", left, limit, err)
+	}
+}

@@ -31,7 +31,8 @@ type agent struct {
 	pool        *pool
 	workerState run.Workers
 	// image is the digest that it pulls.
-	image string
+	image  string
+	keeper keeper
 
 	watchingJob, readingNomad bool
 	askedToLeave              bool

@@ -10,6 +10,7 @@ import (
 func (w *World) checkGeneration(r *runTruth, record *run.Run) {
 	t, seats := &w.truth, record.Generation.Seats
 	w.checkImages(seats)
+	w.checkState(r, record)
 	counts := map[string]int{}
 	for i, seat := range seats {
 		a := t.agents[seat.Member]

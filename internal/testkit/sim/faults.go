@@ -46,6 +46,7 @@ func (w *World) Member(id string) (Member, error) {
 
 // SetConditions sets what is wrong with the member's machine. Zero heals it.
 func (m Member) SetConditions(conditions Condition) {
+	m.a.w.noteFault()
 	if conditions&(Frozen|AgentFrozen) != 0 || conditions == NoConsul|NoPeers {
 		m.a.w.expectLoss(m.a)
 	}
@@ -82,6 +83,7 @@ func (m Member) Show(change func(*run.Workers)) {
 
 // Kill is kill -9 of the agent. Its driver then withdraws it from Consul, if it can.
 func (m Member) Kill() {
+	m.a.w.noteFault()
 	a := m.a
 	a.w.expectLoss(a)
 	a.end(137)
@@ -95,6 +97,7 @@ func (m Member) Kill() {
 
 // PowerOff ends the member's machine without closing any connection.
 func (m Member) PowerOff() {
+	m.a.w.noteFault()
 	m.a.w.expectLoss(m.a)
 	m.a.dead = true
 	m.a.end(137)
@@ -108,6 +111,7 @@ func (m Member) Drain() {
 
 // Expire ends the member's session.
 func (m Member) Expire() {
+	m.a.w.noteFault()
 	if !m.a.w.consulDown {
 		m.a.expire()
 	}
@@ -124,12 +128,14 @@ func (w *World) Finish() bool {
 
 // StopConsul begins an outage.
 func (w *World) StopConsul() {
+	w.noteFault()
 	w.consulDown = true
 	w.conditionsChanged()
 }
 
 // StartConsul ends an outage.
 func (w *World) StartConsul(keepSessions bool) {
+	w.noteFault()
 	w.consulDown = false
 	for _, a := range w.agents {
 		if !keepSessions {
@@ -150,6 +156,7 @@ func (w *World) WipeConsul() {
 
 // DamageRecord overwrites the run record with garbage, or with a later release's format.
 func (w *World) DamageRecord(newer bool) {
+	w.noteFault()
 	w.noteRecordLost()
 	if newer {
 		w.store.Damage("a later release wrote it", true)

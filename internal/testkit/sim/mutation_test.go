@@ -30,6 +30,14 @@ func TestMutants(t *testing.T) {
 			mutant.Edit{File: "../../core/rendezvous/forming.go", Old: "c.next.Incident = c.withDepartures(*c.stored.Incident)", New: ""},
 			"cost a restart although no worker failed by itself",
 		},
+		"a copy counts although it lacks a piece": {
+			mutant.Edit{File: "../../core/rendezvous/resume.go", Old: "byID[piece.CopyID] = make([][]holding, piece.Of)", New: "piece.Of, piece.Index, byID[piece.CopyID] = 1, 0, make([][]holding, 1)"},
+			"guarantee 13",
+		},
+		"a leaver takes its state with it": {
+			mutant.Edit{File: "../../core/rendezvous/handover.go", Old: "handover.Bequests = c.bequeath(copies[0], heirs)", New: ""},
+			"guarantee 14: a planned change lost",
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			output := mutant.Fail(t, test.Edit, "-run", "^TestSeeds$", "-failures", "30")

@@ -187,6 +187,9 @@ func (w *World) startTask(al *alloc) {
 	a.old = al.group.Old || (w.MixedReleases && w.oneIn(3))
 	if !a.old {
 		a.self.Features = run.SupportedFeatures()
+		if w.State != NoState {
+			a.self.Peer = &run.Peer{Address: id, Key: id}
+		}
 	}
 	a.loop, a.presence = a.newLoop(), a.newPresence()
 	a.workerState = run.Workers{Ports: run.Ports{Lead: 20000}, Warming: w.WarmUp > 0}

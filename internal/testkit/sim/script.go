@@ -13,7 +13,8 @@ import (
 // Script plays commands in a steady world, with every guarantee checked. Members are named a, b, c
 // in the order of their placement, and a2 is a's task after a restart.
 //
-//	world KEY=VALUE...   start afresh: firewall=drops|refuses, peers=block, workers=stubborn, warm_up, pull
+//	world KEY=VALUE...   start afresh: firewall=drops|refuses, peers=block, workers=stubborn, warm_up, pull,
+//	                     state=replicated|sharded, state_dir
 //	run KEY=VALUE...     submit a job, with the jobspec's names; "and" starts another group,
 //	                     and "old" gives a group members without features
 //	run                  submit the same job again
@@ -184,6 +185,12 @@ func (p *parser) options(args []string) (options Options) {
 			options.WarmUp = p.duration(value)
 		case strings.HasPrefix(arg, "pull="):
 			options.PullTime = p.duration(strings.TrimPrefix(arg, "pull="))
+		case arg == "state=replicated":
+			options.State = Replicated
+		case arg == "state=sharded":
+			options.State = Sharded
+		case arg == "state_dir":
+			options.StateDir = true
 		case arg == "firewall=drops":
 			options.Firewall = FirewallDrops
 		case arg == "firewall=refuses":

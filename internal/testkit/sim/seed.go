@@ -38,6 +38,9 @@ func Run(seed uint64, trace io.Writer) Outcome {
 	if seed%5 == 0 && !options.MixedReleases {
 		options.PullTime = time.Second
 	}
+	if seed%3 == 0 {
+		options.State, options.StateDir = Replicated+StateKind(seed/3%2), seed/6%2 == 0
+	}
 	if trace != nil {
 		options.Story = func(at time.Duration, line string) {
 			_, _ = fmt.Fprintf(trace, "%8.3f %s\n", at.Seconds(), line)

@@ -27,6 +27,12 @@ type truth struct {
 	// lastResize is when an operator last asked for a size.
 	lastResize time.Duration
 
+	// lastFault is when anything but an order of Nomad's last began or ended.
+	lastFault time.Duration
+	// saved holds the pieces of state that may still exist, and inDir the digests of those in state.dir.
+	saved []savedPiece
+	inDir map[string]bool
+
 	// record is the most advanced run record that was ever written.
 	record *run.Run
 	// recordLost is true from Consul's loss of that record until it is put back.
@@ -50,7 +56,7 @@ type runTruth struct {
 }
 
 func newTruth() truth {
-	return truth{agents: map[string]*agent{}, runs: map[string]*runTruth{}, sizes: map[string][]run.NP{}}
+	return truth{agents: map[string]*agent{}, runs: map[string]*runTruth{}, sizes: map[string][]run.NP{}, inDir: map[string]bool{}, lastFault: -time.Hour}
 }
 
 func (r *runTruth) generation(number uint64) *generation {
@@ -92,6 +98,8 @@ func (w *World) noteDisturbance() {
 	w.truth.disturbances++
 	w.truth.lastDisturbance = w.now
 }
+
+func (w *World) noteFault() { w.truth.lastFault = w.now }
 
 func (w *World) noteSizes() {
 	w.truth.lastResize = w.now

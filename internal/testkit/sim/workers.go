@@ -35,6 +35,8 @@ type generation struct {
 	// quiet and disturbances are World.atRest and truth.disturbances at its end.
 	quiet        bool
 	disturbances int
+
+	progressOf
 }
 
 // pool is one member's workers in one generation. A nil pool has none. It is a model of worker.Pool.
@@ -50,6 +52,9 @@ type pool struct {
 	stopping  bool
 	killAt    time.Duration
 	stalling  bool
+
+	// These are for a job with state.
+	resumed, leftBehind, handedOver bool
 }
 
 func (p *pool) running() bool { return p != nil && !p.gone }
@@ -62,8 +67,6 @@ func (p *pool) update(change func(*run.Workers)) {
 
 func (a *agent) Workers() run.Workers { return a.workerState }
 
-func (a *agent) KeepState(run.Keep) {}
-
 func (a *agent) StopWorkers(order run.Stop) { a.pool.stop(order) }
 
 func (a *agent) StartWorkers(assignment *run.Generation, nodeRank int) {
@@ -73,8 +76,11 @@ func (a *agent) StartWorkers(assignment *run.Generation, nodeRank int) {
 	}
 	a.pool = &pool{process: process{w: a.w}, agent: a, generation: g, nodeRank: nodeRank}
 	g.pools = append(g.pools, a.pool)
-	a.workerState = run.Workers{Running: true, Warming: a.workerState.Warming, Ports: a.workerState.Ports, Pins: a.workerState.Pins}
+	a.workerState = run.Workers{Running: true, Warming: a.workerState.Warming, Ports: a.workerState.Ports, Pins: a.workerState.Pins, State: a.workerState.State}
 	a.pool.watchStall()
+	if assignment.State != nil {
+		a.pool.resume()
+	}
 }
 
 // training reports whether all of the generation is there and at work.
@@ -182,6 +188,10 @@ func (p *pool) stop(order run.Stop) {
 	first := !p.stopping
 	if first {
 		w.checkStop(p)
+		p.leftBehind = order.Grace == 0
+		if !order.Failed && !p.leftBehind && p.generation.training() {
+			p.generation.stoppedWhole = true
+		}
 		if order.Hung && p.exitCode == 0 && p.agent.workerState.Failure == nil {
 			failure := p.failure()
 			failure.Hung, failure.Symptom = true, !p.hung
@@ -200,6 +210,7 @@ func (p *pool) stop(order run.Stop) {
 
 func (p *pool) end() {
 	p.w.logDetail("%s's workers are gone", p.agent.self.ID)
+	p.handOver()
 	p.vanish()
 	p.update(func(w *run.Workers) {
 		w.Running, w.Succeeded, w.Quiet = false, p.succeeded, false

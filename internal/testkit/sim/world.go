@@ -27,6 +27,9 @@ type Options struct {
 	WarmUp time.Duration
 	// PullTime, if set, gives the job an image that takes so long to pull.
 	PullTime time.Duration
+	// State is the job's training state, and StateDir gives it a durable directory.
+	State    StateKind
+	StateDir bool
 	// Encode passes run records through JSON, as the real store does. It is slow.
 	Encode bool
 }

@@ -114,7 +114,9 @@ class Agent:
 
     def save(self, step: int, packed: Packed, intact: Callable[[], bool]) -> None:
         sizes = {"head": len(packed.head), "body": packed.body_size}
-        _, descriptors = self.calls.call("offer", step=step, sharded=packed.sharded, **sizes)
+        _, descriptors = self.calls.call(
+            "offer", step=step, sharded=packed.sharded, on_device=packed.on_device, **sizes
+        )
         if not descriptors:
             return
         whole = False
@@ -129,8 +131,8 @@ class Agent:
         if not whole:
             raise StateError("it changed while it was being copied")
 
-    def leave(self, failing: bool) -> None:
-        self.calls.call("leave", failing=failing)
+    def leave(self, failing: bool, last_step: int = 0) -> None:
+        self.calls.call("leave", failing=failing, step=last_step)
 
     def note(self, text: str) -> None:
         self.calls.call("note", text=text[:MAX_TEXT])

@@ -133,7 +133,7 @@ class Directory:
                 if COPY_NAME.fullmatch(folder.name) and os.path.getmtime(folder) < os.path.getmtime(whole[0]):
                     shutil.rmtree(folder, ignore_errors=True)
 
-    def leave(self, failing: bool) -> None:
+    def leave(self, failing: bool, last_step: int = 0) -> None:
         pass
 
     def note(self, text: str) -> None:

@@ -35,6 +35,10 @@ class Packed:
     def sharded(self) -> bool:
         return bool(self.chunks)
 
+    @property
+    def on_device(self) -> bool:
+        return any(device != "cpu" for _, device in self.devices)
+
     def pickle(self, name: str, state: Any) -> bytes:
         file = io.BytesIO()
         pickler = type("Pickler", (pickle.Pickler,), {"persistent_id": staticmethod(self.store)})(file, PICKLE_PROTOCOL)

@@ -54,8 +54,7 @@ class Session:
         packed = self.pack(remembered=False)
         self.guard, self.gate = Guard(self.objects, step), Gate(step)
         # On an accelerator, an aborted collective can leave a step half done.
-        on_cpu = all(device == "cpu" for _, device in packed.devices)
-        self.guard.watch(remembering=on_cpu and not packed.sharded)
+        self.guard.watch(remembering=not packed.on_device and not packed.sharded)
         self.first_step = self.step = step
         self.described = self.rescued = False
         self.versions_at_break: int | None = None
@@ -85,7 +84,7 @@ class Session:
         """Leave a loop that has run to its end."""
         if self.guard.step > self.first_step:
             self.save_between_steps()
-        self.leave(failing=False)
+        self.leave(failing=False, last_step=self.step)
 
     def abandon(self) -> None:
         """Leave the loop in the middle of a step, as for an exception."""
@@ -104,12 +103,12 @@ class Session:
             self.rescue(patience=0)
             self.leave(failing=False)
 
-    def leave(self, failing: bool) -> None:
+    def leave(self, failing: bool, last_step: int = 0) -> None:
         with self.saving:
             self.in_loop = False
             self.guard.close()
             atexit.unregister(self.at_exit)
-        self.keeper.leave(failing)
+        self.keeper.leave(failing, last_step)
 
     def pack(self, remembered: bool) -> Packed:
         states = {each.name: each.remembered_state() if remembered else each.state() for each in self.objects}

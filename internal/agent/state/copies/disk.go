@@ -55,8 +55,12 @@ func FolderOf(runID string, piece run.Piece) Folder {
 func ManifestName(index int) string { return fmt.Sprintf("piece-%d.json", index) }
 
 // Check makes the directory, and sees that it is the task's own: to supply a state is to run code.
-func (d Disk) Check() error {
+// In an image it must also be on a volume.
+func (d Disk) Check(inImage bool) error {
 	return d.AsUser(func() error {
+		if inImage && onRootFileSystem(d.Path) {
+			return errors.New("it is in the image, whose files end with the task: mount a volume there")
+		}
 		if err := os.MkdirAll(filepath.Dir(d.Path), 0o777); err != nil {
 			return err
 		}
@@ -78,6 +82,14 @@ func (d Disk) Check() error {
 		}
 		return nil
 	})
+}
+
+func onRootFileSystem(path string) bool {
+	var stat, root syscall.Stat_t
+	for syscall.Stat(path, &stat) != nil && path != "/" {
+		path = filepath.Dir(path)
+	}
+	return syscall.Stat("/", &root) == nil && stat.Dev == root.Dev
 }
 
 // Whole returns the whole copies, the highest step first.

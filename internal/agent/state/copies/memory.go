@@ -305,11 +305,20 @@ func CloseAll(readers map[string]*Reader) {
 
 // Retain drops every copy but these.
 func (m *Memory) Retain(ids ...run.CopyID) {
+	m.drop(func(id run.CopyID) bool { return !slices.Contains(ids, id) })
+}
+
+// Drop drops these copies.
+func (m *Memory) Drop(ids ...run.CopyID) {
+	m.drop(func(id run.CopyID) bool { return slices.Contains(ids, id) })
+}
+
+func (m *Memory) drop(unwanted func(run.CopyID) bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	maps.DeleteFunc(m.pieces, func(piece run.Piece, _ Manifest) bool { return !slices.Contains(ids, piece.CopyID) })
+	maps.DeleteFunc(m.pieces, func(piece run.Piece, _ Manifest) bool { return unwanted(piece.CopyID) })
 	for _, held := range m.blobs {
-		maps.DeleteFunc(held.copies, func(id run.CopyID, _ bool) bool { return !slices.Contains(ids, id) })
+		maps.DeleteFunc(held.copies, func(id run.CopyID, _ bool) bool { return unwanted(id) })
 	}
 	m.collect()
 }
