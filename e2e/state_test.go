@@ -47,6 +47,9 @@ func TestReplicatedStateLosesNoWork(t *testing.T) {
 			j.trainsLosing(1, 1)
 			must(t, containsAll(j.c.elastic("status", j.ID).prints(), "Resumed", "from the members' memory"))
 
+			if events := j.logFiles("train/agent.log", nil); strings.Contains(events, "different weights") {
+				t.Errorf("the replicas were taken for different:\n%s", events)
+			}
 			j.stop(false)
 			j.waitEvent("ends with this task. Set state.dir")
 		})
@@ -273,4 +276,34 @@ func TestStateBlockMistakesAreNamed(t *testing.T) {
 			t.Errorf("with state { %s } the task is %s", block, statuses[0].ClientStatus)
 		}
 	}
+}
+
+const hangsWithItsOwnWeights = `
+import os, time, torch, torch.distributed as dist, nomad_elastic
+dist.init_process_group("gloo")
+torch.manual_seed(dist.get_rank())
+model = torch.nn.Linear(4, 1)
+optimizer = torch.optim.SGD(model.parameters(), 0.1)
+loader = iter(torch.utils.data.DataLoader(torch.ones(40, 4), num_workers=1))
+def read_from_a_dead_server():
+    time.sleep(3600)
+for step in nomad_elastic.State(model=model, optimizer=optimizer).steps(30):
+    print("step", step)
+    if step == 20 and dist.get_rank() == 1 and os.environ["ELASTIC_GENERATION"] == "1":
+        read_from_a_dead_server()
+    model(next(loader)).sum().backward()
+    dist.all_reduce(model.weight.grad)
+    optimizer.step()
+`
+
+func TestStateIsRescuedFromAHangAndUnlikeWeightsAreNamed(t *testing.T) {
+	t.Parallel()
+	heavy(t)
+	j := sharedCluster(t).run(spec{
+		Framework: "torch", Interpreter: pythonEnv(t, "torch"), Script: hangsWithItsOwnWeights,
+		Config: "nproc = 2\nhang_timeout = \"5s\"\npreload = [\"auto\"]\nstate {}",
+	})
+	j.waitComplete(1)
+	must(t, containsAll(j.events(), "The ranks have different weights", "rank 1", "read_from_a_dead_server",
+		"Generation 2 resumes at step 20 from the members' memory; 0 steps lost"))
 }

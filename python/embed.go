@@ -16,7 +16,7 @@ import (
 //go:embed sitecustomize.py nomad_elastic/*.py nomad_elastic/preload/*.py
 var preloadFiles embed.FS
 
-//go:embed startup/*.py nomad_elastic/__init__.py nomad_elastic/state/*.py nomad_elastic/trainers/*.py
+//go:embed state_startup.py nomad_elastic/__init__.py nomad_elastic/state/*.py nomad_elastic/trainers/*.py
 var stateFiles embed.FS
 
 // InstallPreload fills a directory for PYTHONPATH with the hook that holds a warm interpreter.
@@ -31,7 +31,7 @@ func install(files embed.FS, dir string) error {
 		if err != nil || entry.IsDir() {
 			return err
 		}
-		path := filepath.Join(dir, strings.TrimPrefix(name, "startup/"))
+		path := filepath.Join(dir, strings.Replace(name, "state_startup.py", "sitecustomize.py", 1))
 		source, err := files.ReadFile(name)
 		if err != nil || holds(path, source) {
 			return err

@@ -21,11 +21,14 @@ var errVetoed = errors.New("another member could not take part")
 // vote is what a member says on a ballot. The result has the greatest of each field.
 type vote struct {
 	Step int64 `json:"step,omitempty"`
-	// LowestStep is the exception: the result has the least.
-	LowestStep int64   `json:"lowest_step,omitempty"`
-	Seconds    float64 `json:"seconds,omitempty"`
-	Staying    bool    `json:"staying,omitempty"`
-	Persist    bool    `json:"persist,omitempty"`
+	// The result has the least of these two.
+	LowestStep   int64   `json:"lowest_step,omitempty"`
+	LowestSample float64 `json:"lowest_sample,omitempty"`
+
+	Sample  float64 `json:"sample,omitempty"`
+	Seconds float64 `json:"seconds,omitempty"`
+	Staying bool    `json:"staying,omitempty"`
+	Persist bool    `json:"persist,omitempty"`
 	// Exposed says that a crash would leave no worker to rescue the state from.
 	Exposed bool `json:"exposed,omitempty"`
 	// Veto closes the ballot at once.
@@ -34,7 +37,8 @@ type vote struct {
 
 func (v vote) with(other vote) vote {
 	return vote{
-		max(v.Step, other.Step), min(v.LowestStep, other.LowestStep), max(v.Seconds, other.Seconds),
+		max(v.Step, other.Step), min(v.LowestStep, other.LowestStep), min(v.LowestSample, other.LowestSample),
+		max(v.Sample, other.Sample), max(v.Seconds, other.Seconds),
 		v.Staying || other.Staying, v.Persist || other.Persist, v.Exposed || other.Exposed, v.Veto || other.Veto,
 	}
 }

@@ -42,6 +42,8 @@ type call struct {
 	Body      int64 `json:"body"`
 	Sharded   bool  `json:"sharded"`
 	Rescuable bool  `json:"rescuable"`
+	// Sample is a sum over some weights, which replicas have in common.
+	Sample float64 `json:"sample"`
 	// OnDevice says that an offered state is from an accelerator.
 	OnDevice bool `json:"on_device"`
 	// Failing says that the loop was left in the middle of a step.

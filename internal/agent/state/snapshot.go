@@ -29,12 +29,17 @@ const (
 // takeSnapshots has all ranks save at one step, round after round.
 func (g *Generation) takeSnapshots(ctx context.Context) {
 	var described call
+	var samples vote
 	if !g.await(ctx, func() bool {
 		workers := g.living(true)
 		if len(workers) < g.Workers || slices.ContainsFunc(workers, func(w *worker) bool { return w.described == nil }) {
 			return false
 		}
 		described = *workers[0].described
+		samples = vote{Sample: described.Sample, LowestSample: described.Sample}
+		for _, w := range workers {
+			samples = samples.with(vote{Sample: w.described.Sample, LowestSample: w.described.Sample})
+		}
 		return true
 	}) {
 		return
@@ -42,6 +47,7 @@ func (g *Generation) takeSnapshots(ctx context.Context) {
 	exposed := !described.Rescuable || g.assignment.WorldSize() == 1
 	if !described.Sharded {
 		go g.warmWhenSettled(ctx, described.Body)
+		go g.compareReplicas(ctx, samples)
 	}
 	// Shards may have one holder left, so their first snapshot is at once.
 	pause := g.pauseAfter(vote{Exposed: exposed})
@@ -54,6 +60,16 @@ func (g *Generation) takeSnapshots(ctx context.Context) {
 			slog.Warn("A snapshot of the state failed", "round", round, "error", err)
 			pause = max(pause, askTimeout)
 		}
+	}
+}
+
+// compareReplicas warns of a model that is split over the ranks by hand, which would resume with the wrong weights.
+func (g *Generation) compareReplicas(ctx context.Context, samples vote) {
+	// Unlike machines round differently.
+	const tolerance = 1e-4
+	if all, err := g.agree(ctx, "replicas", &samples); err == nil && all.Sample-all.LowestSample > tolerance*all.Sample {
+		g.sayOnce("replicas", "The ranks have different weights, which are not DTensors. After a change all of them get one rank's, "+
+			"so do not use state for a model that is split by hand")
 	}
 }
 

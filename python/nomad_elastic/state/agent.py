@@ -104,8 +104,8 @@ class Agent:
             with contextlib.suppress(OSError):
                 self.orders.send(id=order["id"], **fields)
 
-    def describe(self, packed: Packed, rescuable: bool) -> None:
-        self.calls.call("describe", body=packed.body_size, sharded=packed.sharded, rescuable=rescuable)
+    def describe(self, packed: Packed, rescuable: bool, sample: float) -> None:
+        self.calls.call("describe", body=packed.body_size, sharded=packed.sharded, rescuable=rescuable, sample=sample)
 
     def reached(self, step: int) -> bool:
         """Say whether to save now. The agent gives orders instead."""

@@ -96,7 +96,7 @@ class Directory:
     def answer(self, order: object, **fields: object) -> None:
         pass
 
-    def describe(self, packed: Packed, rescuable: bool) -> None:
+    def describe(self, packed: Packed, rescuable: bool, sample: float) -> None:
         pass
 
     def reached(self, step: int) -> bool:

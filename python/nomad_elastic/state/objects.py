@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import copy
 import functools
+import math
 import sys
 from typing import Any
 
@@ -15,6 +16,7 @@ from . import tensors
 from .errors import StateError
 
 SMALL_BYTES = 64 << 10
+SAMPLED = 16
 PLAIN = (int, float, bool, str, bytes, type(None))
 
 
@@ -73,6 +75,10 @@ class Tracked:
     def per_rank(self, remembered: bool) -> dict[int, Any]:
         """Return, by address, the tensors that differ between replicas."""
         return {}
+
+    def sample(self) -> float:
+        """Return a number that is the same in all replicas."""
+        return 0.0
 
     def schedules(self) -> list[Any] | None:
         """Return what else has a step of its own, or None if there is no telling when the object is updated."""
@@ -134,6 +140,12 @@ class Model(Tracked):
     def per_rank(self, remembered: bool) -> dict[int, Any]:
         live = [holder[key] for holder, key in self.buffers]
         return {now.data_ptr(): kept for now, kept in zip(live, self.remembered if remembered else live)}
+
+    def sample(self) -> float:
+        buffers = {id(holder[key]) for holder, key in self.buffers}
+        weights = [each for each in self.value.parameters() if id(each) not in buffers and tensors.layout_of(each)]
+        total = sum(float(each.detach().flatten()[:SAMPLED].abs().sum()) for each in weights[-SAMPLED:])
+        return total if math.isfinite(total) else 0.0
 
     def schedules(self) -> list[Any] | None:
         return []

@@ -71,7 +71,8 @@ class Session:
         if whole and not self.described:
             # Optimizers make their state in the first step.
             self.described = True
-            self.keeper.describe(self.pack(remembered=False), self.guard.remembering and not self.guard.changed_early)
+            rescuable = self.guard.remembering and not self.guard.changed_early
+            self.keeper.describe(self.pack(remembered=False), rescuable, sum(each.sample() for each in self.objects))
         if aim := self.gate.arrive(step, whole):
             began = time.monotonic()
             error = self.save_between_steps()

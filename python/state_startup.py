@@ -1,4 +1,4 @@
-"""Runs at the start of each Python of a task that keeps state, to adapt the trainers that it will import."""
+"""The sitecustomize of a task that keeps state. It adapts the trainers that the script will import."""
 
 import importlib
 import os
