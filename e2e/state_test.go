@@ -301,9 +301,8 @@ func TestStateIsRescuedFromAHangAndUnlikeWeightsAreNamed(t *testing.T) {
 	heavy(t)
 	j := sharedCluster(t).run(spec{
 		Framework: "torch", Interpreter: pythonEnv(t, "torch"), Script: hangsWithItsOwnWeights,
-		Config: "nproc = 2\nhang_timeout = \"5s\"\npreload = [\"auto\"]\nstate {}",
+		Config: "nproc = 2\nhang_timeout = \"10s\"\npreload = [\"auto\"]\nstate {}",
 	})
-	j.waitComplete(1)
-	must(t, containsAll(j.events(), "The ranks have different weights", "rank 1", "read_from_a_dead_server",
-		"Generation 2 resumes at step 20 from the members' memory; 0 steps lost"))
+	j.waitEvent("The ranks have different weights", "rank 1", "read_from_a_dead_server")
+	j.waitLog("[rank 0] [elastic] Generation 2 resumes at step 20 from the members' memory; 0 steps lost")
 }

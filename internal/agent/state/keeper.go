@@ -166,7 +166,7 @@ func (k *Keeper) Keep(keep run.Keep) {
 	}
 	for _, bequest := range keep.Inherit {
 		digest := bequest.Piece.Digest
-		if k.inheriting[digest] || slices.Contains(k.refused, digest) || k.enterRun() && slices.Contains(k.memory.Pieces(), bequest.Piece) {
+		if k.inheriting[digest] || slices.Contains(k.refused, digest) || k.enterRun() && slices.ContainsFunc(k.memory.Pieces(), bequest.Piece.Is) {
 			continue
 		}
 		k.inheriting[digest] = true

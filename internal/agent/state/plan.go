@@ -201,15 +201,17 @@ func (g *Generation) openFile(rank int, part string) (*copies.Reader, error) {
 // begin notes that a worker has entered the loop, and returns what it should print.
 func (w *worker) begin(c call) (text string) {
 	w.change(func() {
-		if w.inLoop = w.orders != nil; w.begun || w.plan == nil {
-			return
+		if w.inLoop = w.orders != nil; !w.begun && w.plan != nil {
+			w.begun, w.firstStep, w.steps = true, c.Step, c.Step
+			origin := w.originOf(c.Step, printable.Line(c.Text))
+			w.Notify(origin.Sentence)
+			if w.nodeRank == 0 {
+				w.origin = &origin
+				w.Changed.Raise()
+			}
 		}
-		w.begun, w.firstStep, w.steps = true, c.Step, c.Step
-		origin := w.originOf(c.Step, printable.Line(c.Text))
-		w.Notify(origin.Sentence)
-		if w.nodeRank == 0 {
-			w.origin, text = &origin, origin.Sentence
-			w.Changed.Raise()
+		if w.rank == 0 && w.origin != nil && w.described == nil {
+			text = w.origin.Sentence
 		}
 	})
 	return text

@@ -112,8 +112,11 @@ func TestEveryPartOfTheRunCanKeepUnknownFields(t *testing.T) {
 			if _, has := part.FieldByName("Unknown"); !has {
 				t.Errorf("%s has no Unknown field, so a rewrite would drop what a later release adds to it", part)
 			}
-			for field := range part.Fields() {
-				visit(field.Type)
+			// An embedded struct's fields are those of this object.
+			for _, field := range reflect.VisibleFields(part) {
+				if !field.Anonymous {
+					visit(field.Type)
+				}
 			}
 		}
 	}

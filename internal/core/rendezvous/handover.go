@@ -63,7 +63,7 @@ func (c *coordinator) bequeath(wanted heldCopy, heirs []*peer) (bequests []run.B
 		}
 		heir := willing[index%len(willing)]
 		for _, earlier := range c.stored.Handover.Bequests {
-			if i := slices.IndexFunc(willing, func(p *peer) bool { return p.Peer.Key == earlier.To.Key }); earlier.Piece == piece && i >= 0 {
+			if i := slices.IndexFunc(willing, func(p *peer) bool { return p.Peer.Key == earlier.To.Key }); earlier.Piece.Is(piece) && i >= 0 {
 				heir = willing[i]
 			}
 		}

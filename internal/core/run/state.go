@@ -36,6 +36,13 @@ type Piece struct {
 	Of    int `json:"of"`
 	// Digest is that of its manifest, which lists its files.
 	Digest string `json:"digest"`
+
+	Unknown format.Unknown `json:"-"`
+}
+
+// Is reports whether two records name the same piece.
+func (p Piece) Is(other Piece) bool {
+	return p.CopyID == other.CopyID && p.Digest == other.Digest && p.Index == other.Index
 }
 
 // Holdings is the training state in a member's memory.
