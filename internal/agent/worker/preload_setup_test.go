@@ -52,15 +52,16 @@ func wantAsCold(t *testing.T, script string, preload ...string) run.Preload {
 	given["train.py"] = "import os, sys\n" + script + "\nprint('end')\n"
 	job := python(t, "train.py", "typed")
 	job.Preload = preload
-	// These come first, since a rig reaps every child of this process.
 	dir, cold := t.TempDir(), map[int][]byte{2: nil, 5: nil}
 	given.write(t, dir)
 	for rank := range cold {
 		plain := exec.Command(job.Command, job.Args...)
 		plain.Dir, plain.Env = dir, append(os.Environ(), "PYTHONPATH="+dir+"/site-packages", fmt.Sprint("RANK=", rank))
 		var err error
-		cold[rank], err = plain.Output()
-		must(t, err)
+		// The reaper of an earlier rig may take the exit status, so the last line stands for it.
+		if cold[rank], err = plain.Output(); !strings.HasSuffix(string(cold[rank]), "end\n") {
+			t.Fatalf("the cold start printed %q (%v)", cold[rank], err)
+		}
 	}
 	r := newRig(t, 1, job, given, func(c *Config) { c.Task.Env["PYTHONPATH"] = c.WorkDir + "/site-packages" })
 	for _, rank := range []int{2, 5} {
