@@ -57,6 +57,8 @@ type answer struct {
 	Step  int64  `json:"step"`
 	Ranks int    `json:"ranks,omitempty"`
 	Size  int64  `json:"size"`
+	// Run is the ID of the run, by which a trainer's checkpoints are told from those of earlier ones.
+	Run string `json:"run,omitempty"`
 	// Text is for the worker's log.
 	Text string `json:"text,omitempty"`
 }

@@ -76,7 +76,9 @@ func (w *worker) serve(c call) (_ answer, _ []*os.File, err error) {
 		if err != nil {
 			return answer{}, nil, err
 		}
-		return answer{Step: p.id.Step, Ranks: len(p.ranks)}, nil, nil
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		return answer{Step: p.id.Step, Ranks: len(p.ranks), Run: w.runID}, nil, nil
 	case callOpen:
 		reader, err := w.openFile(c.Rank, c.Part)
 		if err != nil {

@@ -73,6 +73,7 @@ class Agent:
 
     def find(self) -> Saved | None:
         found, _ = self.calls.call("resume")
+        self.run: str = found.get("run", "")
         return Saved(found["step"], found["ranks"], self.open_file) if found.get("ranks") else None
 
     def open_file(self, rank: int, part: str) -> tuple[int, int]:

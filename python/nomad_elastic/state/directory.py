@@ -36,6 +36,8 @@ def number(*names: str, default: int) -> int:
 
 class Directory:
     takes_orders = False
+    # Other launchers have no name for a run that the next run lacks.
+    run = ""
 
     def __init__(self) -> None:
         self.path = Path(os.environ.get("ELASTIC_STATE_DIR") or "elastic-state").absolute()
