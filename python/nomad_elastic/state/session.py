@@ -26,13 +26,13 @@ POLL_SECONDS = 0.005
 class Session:
     """A process has one. It loads from saved, which may be None, and then calls begin, mark and finish or abandon."""
 
-    opened = False
+    opened: Session | None = None
 
     def __init__(self) -> None:
         if Session.opened:
             raise StateError("a script has one State: give it all the objects")
         self.keeper = agent.Agent() if agent.VARIABLE in os.environ else Directory()
-        Session.opened = True
+        Session.opened = self
         self.saved = self.keeper.find()
         self.pid = os.getpid()
         self.in_loop = False
@@ -187,6 +187,18 @@ class Session:
             self.keeper.answer(order)
         elif kind == "rescue":
             self.keeper.answer(order, error=self.rescue(max(MIN_PATIENCE, 2 * self.guard.step_seconds), hold=True))
+
+
+def note(text: str) -> None:
+    """Tell the user, without using up the process's one Session."""
+    if Session.opened:
+        Session.opened.note(text)
+    elif agent.VARIABLE in os.environ:
+        line = agent.Agent().calls
+        with contextlib.closing(line.socket):
+            line.call("note", text=text[: agent.MAX_TEXT])
+    else:
+        Directory().note(text)
 
 
 def flush_output() -> None:
