@@ -43,10 +43,13 @@ job "finetune" {
         command = var.python
         args    = ["local/train.py", "--model", var.model, "--checkpoints", var.checkpoints, "--steps", var.steps]
         preload = ["auto"]
+
+        # The Trainer carries on from its last step after a resize or a fault, with no edit to the script.
+        state {}
       }
 
       dynamic "template" {
-        for_each = ["train.py", "model.py", "data.py", "checkpoints.py"]
+        for_each = ["train.py", "model.py", "data.py"]
 
         content {
           data        = file("example/huggingface/${template.value}")
@@ -54,10 +57,10 @@ job "finetune" {
         }
       }
 
-      # This holds the worker and the interpreter that waits for the next generation.
+      # This holds the worker, copies of its state, and the interpreter that waits for the next generation.
       resources {
         cpu    = 500
-        memory = 2560
+        memory = 3072
       }
     }
   }

@@ -6,7 +6,6 @@ import os
 os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
 
 import torch
-from checkpoints import newest_whole
 from data import SumsDataset
 from model import load_model
 from transformers import AutoTokenizer, Trainer, TrainingArguments
@@ -42,11 +41,11 @@ def make_trainer(options: argparse.Namespace) -> Trainer:
 
 
 def train(trainer: Trainer) -> None:
-    checkpoint = newest_whole(trainer.args.output_dir)
-    print(f"process {trainer.args.process_index} of {trainer.args.world_size} starts from {checkpoint or 'the model'}")
-    trainer.train(resume_from_checkpoint=checkpoint)
-    print(f"finished at step {trainer.state.global_step}")
+    """For the benchmark's launchers that keep no state. The job does not use it."""
+    from checkpoints import newest_whole
+
+    trainer.train(resume_from_checkpoint=newest_whole(trainer.args.output_dir))
 
 
 if __name__ == "__main__":
-    train(make_trainer(parse_arguments()))
+    make_trainer(parse_arguments()).train()
