@@ -89,6 +89,25 @@ func TestTrainerCases(t *testing.T) {
 	mustSucceed(t, cmd)
 }
 
+func TestTrainerAdapterIsHeardWithoutASession(t *testing.T) {
+	t.Parallel()
+	const script = `
+import types
+from nomad_elastic.trainers import huggingface
+
+class Trainer:
+    def train(self):
+        print("trained as ever")
+
+huggingface.adapt(types.SimpleNamespace(Trainer=Trainer, __version__="3.1.0"))
+Trainer().train()
+`
+	j := sharedCluster(t).run(spec{Interpreter: plainPython(t), Script: script, Config: "state {}"})
+	j.waitEvent("The Trainer keeps no state", "transformers 3.1.0 is not among the known releases")
+	j.waitLog("trained as ever")
+	j.waitComplete(1)
+}
+
 // prepareTrainer is the example's job, with a script around its own that keeps a journal.
 func prepareTrainer(t *testing.T) (_ *job, checkpoints string) {
 	python := pythonEnv(t, "huggingface")
