@@ -11,6 +11,7 @@ import contextlib
 import copy
 import functools
 import json
+import math
 import os
 import pickle
 import signal
@@ -123,8 +124,10 @@ class Loop:
             self.wrap(self.trainer, name, getattr(self, name))
         for name in ("load_callback_state", "maybe_log_save_evaluate", "save_checkpoint"):
             self.wrap(self.trainer, "_" + name, getattr(self, name))
-        for name in ("train_begin", "epoch_begin", "step_begin", "step_end", "evaluate", "epoch_end"):
+        for name in ("train_begin", "epoch_begin", "step_begin", "evaluate", "epoch_end"):
             self.wrap(self.trainer.callback_handler, "on_" + name, getattr(self, "on_" + name))
+        if hasattr(self.trainer, "_run_epoch"):
+            self.wrap(self.trainer, "_run_epoch", self.run_epoch)
 
     def record(self) -> dict[str, Any]:
         trainer, control = self.trainer, self.trainer.control
@@ -256,6 +259,13 @@ class Loop:
         self.shuffle = bytes(torch.get_rng_state().tolist()).hex()
         return control
 
+    def run_epoch(self, plain: Any, *more: Any, **named: Any) -> Any:
+        """Releases that have this method measure the loader only once, and would miss a shortened epoch's end."""
+        if self.course.shortened and not more:
+            batches = named["steps_in_epoch"] = len(named["train_dataloader"])
+            named["num_update_steps_per_epoch"] = math.ceil(batches / self.args.gradient_accumulation_steps)
+        return plain(*more, **named)
+
     def get_batch_samples(self, plain: Any, *more: Any, **named: Any) -> Any:
         """An evaluation that was caught up on may stop the training, and the Trainer looks only after a step."""
         return ([], None) if self.idle else plain(*more, **named)
@@ -268,12 +278,6 @@ class Loop:
             set_seed(self.seed)
             self.seed = None
         return plain(*more, **named)
-
-    def on_step_end(self, plain: Any, args: Any, state: Any, control: Any, **named: Any) -> Any:
-        if state.global_step >= self.course.last_step:
-            # A shortened epoch ends before the Trainer's count of batches does.
-            state.epoch = float(self.course.epoch + 1)
-        return plain(args, state, control, **named)
 
     def on_evaluate(self, plain: Any, args: Any, state: Any, control: Any, *more: Any, **named: Any) -> Any:
         stopping = control.should_training_stop
