@@ -245,7 +245,7 @@ class Fit:
             progress.at["last"], progress.due = True, BATCH_END
         if progress.due in (VALIDATION, BATCH_END):
             progress.due = BATCH_END
-            with around(loop, "_should_check_val_fx", lambda *_: validating):
+            with around(loop, "_should_check_val_fx", lambda *_: validating), self.forgiving("on_validation_epoch_end"):
                 loop.on_advance_end(fetcher)
         progress.due = REST_OF_EPOCH
 
@@ -278,25 +278,29 @@ class Fit:
         progress.due = STOPPED if loop.done and not loop._num_ready_batches_reached() else NEXT_EPOCH
         if progress.at:
             progress.at["epoch"] = self.trainer.current_epoch
-        with contextlib.ExitStack() as stack:
-            if self.resumed and loop.batch_progress.total.ready == self.resumed["batches"]:
-                for each in (*self.trainer.callbacks, self.trainer.lightning_module):
-                    stack.enter_context(around(each, "on_train_epoch_end", self.forgive))
-                stack.enter_context(around(loop, "update_lr_schedulers", self.forgive))
+        idle = self.resumed and loop.batch_progress.total.ready == self.resumed["batches"]
+        with self.forgiving("on_train_epoch_end") if idle else contextlib.nullcontext():
             plain()
         if self.deferred is not None:
             self.mark_deferred()
 
+    def forgiving(self, hook: str) -> contextlib.ExitStack:
+        """A hook that sums up the training batches fails if this process ran none, and would in every generation."""
+        stack = contextlib.ExitStack()
+        for each in (*self.trainer.callbacks, self.trainer.lightning_module):
+            stack.enter_context(around(each, hook, self.forgive))
+        stack.enter_context(around(self.loop, "update_lr_schedulers", self.forgive))
+        return stack
+
     def forgive(self, plain: Plain, *args: Any, **kwargs: Any) -> None:
-        """A hook that sums up an epoch's batches fails if this process ran none, and would in every generation."""
         try:
             plain(*args, **kwargs)
         except Exception as error:
             if raised_in_collective(error):
                 raise
             self.session.note(
-                f"A hook at the end of epoch {self.trainer.current_epoch} failed and is passed over, as an earlier "
-                f"generation ran all its batches: {type(error).__name__}: {error}"
+                f"A hook that was due after step {self.trainer.global_step} failed and is passed over, as an earlier "
+                f"generation ran the batches before it: {type(error).__name__}: {error}"
             )
 
     def mark_deferred(self) -> None:
