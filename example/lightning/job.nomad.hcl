@@ -26,6 +26,9 @@ job "lightning" {
       config {
         command = var.python
         args    = ["local/train.py"]
+
+        # Resume from the newest step after a resize or a fault, with no edit to the script.
+        state {}
       }
 
       template {
