@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import functools
-import re
 import sys
 from typing import Any
 
 from ..state import session
 from ..state.errors import StateError
 from .huggingface_loop import Loop
+from .refusals import has_own_state, is_within
 
 # The adapter leans on private methods, so it takes only the releases between those that were tested.
 OLDEST, NEWEST = (4, 57), (5, 27)
@@ -42,7 +42,7 @@ def adapt(module: Any) -> None:
 
 
 def unknown_version(version: str) -> str:
-    if OLDEST <= tuple(map(int, re.findall(r"\d+", version)[:2])) <= NEWEST:
+    if is_within(version, OLDEST, NEWEST):
         return ""
     return "transformers {} is not among the known releases, {}.{} to {}.{}".format(version, *OLDEST, *NEWEST)
 
@@ -67,13 +67,6 @@ def obstacle(trainer: Any, module: Any, trial: Any) -> str:
         f"{type(trainer).__name__} has a training loop of its own": has_own_loop(trainer, module),
     }
     return next((reason for reason, present in obstacles.items() if present), "")
-
-
-def has_own_state() -> bool:
-    """A script that has imported the package may make its State later."""
-    package = sys.modules[__name__.partition(".")[0]]
-    imported = any(value is package for value in vars(sys.modules["__main__"]).values())
-    return imported or f"{package.__name__}.state.loop" in sys.modules or bool(session.Session.opened)
 
 
 def has_own_loop(trainer: Any, module: Any) -> bool:

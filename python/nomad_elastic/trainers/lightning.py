@@ -6,13 +6,13 @@ import functools
 import inspect
 import itertools
 import os
-import re
 import sys
 from typing import Any
 
 from ..state.session import Session, note
 from .lightning_fit import OFF, Fit
 from .lightning_progress import NAME
+from .refusals import has_own_state, is_within
 
 # The adapter reaches into the loops, which are private. These are the first and last releases that it was tested on.
 OLDEST, NEWEST = (2, 2), (2, 6)
@@ -41,7 +41,7 @@ def adapt(module: Any) -> None:
 def session_for(package: Any, trainer: Any, model: Any) -> Session | None:
     if next(fits):
         reason = "this is not the script's first fit"
-    elif Session.opened or imports_state():
+    elif has_own_state():
         reason = "the script has a nomad_elastic.State of its own"
     else:
         reason = obstacle(package, trainer, model)
@@ -54,16 +54,9 @@ def session_for(package: Any, trainer: Any, model: Any) -> Session | None:
     return None
 
 
-def imports_state() -> bool:
-    """A process has one Session, so it is left for a script that may make its State later."""
-    package = sys.modules["nomad_elastic"]
-    script = vars(sys.modules["__main__"]).values()
-    return "nomad_elastic.state.loop" in sys.modules or any(value is package for value in script)
-
-
 def obstacle(package: Any, trainer: Any, model: Any) -> str:
     version = getattr(package, "__version__", "")
-    if not OLDEST <= tuple(map(int, re.findall(r"\d+", version)[:2])) <= NEWEST:
+    if not is_within(version, OLDEST, NEWEST):
         return "its version is {}, and the known ones are {}.{} to {}.{}".format(version, *OLDEST, *NEWEST)
     strategy, callbacks = trainer.strategy, package.callbacks
     if type(strategy) not in (package.strategies.SingleDeviceStrategy, package.strategies.DDPStrategy):
