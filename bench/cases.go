@@ -18,7 +18,19 @@ const (
 	trainerTorchrun = "trainer/torchrun-tuned"
 	trainingSpeed   = "speed"
 	imageCase       = "image"
+
+	stateLarge    = "state/large/elastic"
+	stateTorchrun = "state/large/torchrun-tuned"
+	torchftLarge  = "state/large/torchft"
+	stepsLarge    = "state/large/steps"
+	stateSmall    = "state/small/elastic"
+	torchftSmall  = "state/small/torchft"
+	stepsSmall    = "state/small/steps"
+	stateTrainer  = "state/trainer"
 )
+
+// These take long, and their figures hardly vary.
+var rareCases = []string{torchrunDefault, stepsSmall, stateTrainer}
 
 type benchCase struct {
 	name string
@@ -30,6 +42,9 @@ type benchCase struct {
 func allCases() []benchCase {
 	recovery := func(name, environment string, peer bool, open func(*trial) (launcher, error)) benchCase {
 		return benchCase{name, peer, func(ctx context.Context, b *bench) error { return runTrials(ctx, b, name, environment, open) }}
+	}
+	stepCost := func(name string, width, stepsInTurn int) benchCase {
+		return benchCase{name: name, run: func(ctx context.Context, b *bench) error { return measureStepCost(ctx, b, name, width, stepsInTurn) }}
 	}
 	return []benchCase{
 		recovery(torchWarm, "torch", false, openElastic(true)),
@@ -46,5 +61,13 @@ func allCases() []benchCase {
 		recovery(trainerCold, huggingFace, false, openElastic(false)),
 		{name: trainingSpeed, run: measureSpeed},
 		{name: imageCase, run: measureImage},
+		recovery(stateLarge, "torch", false, openElastic(true)),
+		recovery(stateTorchrun, "torch", true, openTorchrun(true)),
+		recovery(torchftLarge, torchft, true, openTorchft),
+		recovery(stateSmall, "torch", false, openElastic(true)),
+		recovery(torchftSmall, torchft, true, openTorchft),
+		stepCost(stepsLarge, largeWidth, 2),
+		stepCost(stepsSmall, smallWidth, 10),
+		recovery(stateTrainer, huggingFace, false, openElastic(true)),
 	}
 }

@@ -27,6 +27,9 @@ func openElastic(preload bool) func(*trial) (launcher, error) {
 		if e.warm = preload; preload {
 			e.task().Config["preload"] = []string{t.preload}
 		}
+		if t.stateful {
+			e.keepState()
+		}
 		return e, nil
 	}
 }
@@ -43,6 +46,12 @@ func newElastic(t *trial, args ...string) *elastic {
 }
 
 func (e *elastic) task() *nomad.Task { return e.job.TaskGroups[0].Tasks[0] }
+
+func (e *elastic) keepState() {
+	e.task().Config["state"] = []map[string]any{{}}
+	// A member that leaves has this long to finish its step and hand it over.
+	e.task().KillTimeout = new(30 * time.Second)
+}
 
 func (e *elastic) start(members int) error {
 	e.job.TaskGroups[0].Count = &members
@@ -91,9 +100,11 @@ func (e *elastic) tend() {}
 
 func (e *elastic) victim(w *world) int { return w.pids[w.size-1] }
 
-func (e *elastic) addMember() error {
+func (e *elastic) addMember() error { return e.scaleBy(1) }
+
+func (e *elastic) scaleBy(members int) error {
 	group := e.job.TaskGroups[0]
-	*group.Count++
+	*group.Count += members
 	_, _, err := e.cluster.Nomad.Jobs().Scale(e.id, *group.Name, group.Count, "", false, nil, nil)
 	return err
 }

@@ -1,4 +1,4 @@
-// Command bench measures the driver beside torchrun and Paddle's launcher, and prints Markdown tables.
+// Command bench measures the driver beside torchrun, torchft and Paddle's launcher, and prints Markdown tables.
 // docs/performance.md describes the method.
 package main
 
@@ -11,6 +11,8 @@ import (
 	"os/signal"
 	"path/filepath"
 	"regexp"
+	"slices"
+	"strings"
 	"syscall"
 	"time"
 
@@ -29,7 +31,7 @@ type bench struct {
 
 func main() {
 	devcluster.Init()
-	rounds := flag.Int("rounds", 3, "how often to run each case; "+torchrunDefault+" runs in every third round")
+	rounds := flag.Int("rounds", 3, "how often to run each case; "+strings.Join(rareCases, ", ")+" run in every third round")
 	cases := flag.String("cases", "", "a regular expression that picks cases by name")
 	etcd := flag.String("etcd", "etcd", "the etcd server, for Paddle's launcher")
 	keep := flag.Bool("keep", false, "keep the logs of the launchers")
@@ -75,8 +77,7 @@ func run(ctx context.Context, rounds int, pattern, etcd string, keep bool) (err 
 	var failures error
 	for round := range rounds {
 		for _, c := range cases {
-			// It spends most of a minute in its own timeouts, which hardly vary.
-			if c.name == torchrunDefault && round%3 != 0 {
+			if slices.Contains(rareCases, c.name) && round%3 != 0 {
 				continue
 			}
 			progress("round %d of %d: %s", round+1, rounds, c.name)

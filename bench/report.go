@@ -21,6 +21,7 @@ const (
 	workerKilled figure = "worker killed"
 	memberKilled figure = "member killed"
 	scaleUp      figure = "scale-up pause"
+	scaleDown    figure = "scale-down"
 	taskStart    figure = "task start"
 	firstPull    figure = "task start, with the pull"
 	resident     figure = "resident MiB"
@@ -29,6 +30,12 @@ const (
 	silentSpeed  figure = "% of bare speed, silent"
 	floodSpeed   figure = "% of bare speed, 10,000 lines/s"
 	floodCPU     figure = "agent's CPU then, % of a core"
+	stateSize    figure = "state, MB"
+	stepTime     figure = "seconds a step"
+	saveTime     figure = "seconds to save a checkpoint"
+	handOver     figure = "hand-over"
+	idleCopy     figure = "bare copy, on idle cores"
+	busyCopy     figure = "bare copy, beside training"
 )
 
 // These follow a case's name, for the further rows that it gives.
@@ -41,6 +48,13 @@ const (
 	outsideImage = ": outside"
 	unfinished   = ", unfinished"
 	interpreter  = ", a warm interpreter"
+	inPause      = ": pause"
+	stepsRedone  = ": steps redone"
+	timeLost     = ": time lost"
+	ofBare       = ": bare DDP"
+	ofControl    = ": bare DDP again"
+	ofElastic    = ": elastic"
+	ofTorchft    = ": torchft"
 )
 
 type samples []float64
@@ -87,7 +101,7 @@ func (r results) print(w io.Writer, cases []benchCase, took time.Duration) {
 	text := fmt.Sprintf("%d cores of %s; measured in %s. Each cell is the median and the range.\n", runtime.NumCPU(), processor(), took.Round(time.Second))
 	text += r.table("Seconds to the first all-reduce, or for trainer/ to the first optimizer step", names, workerKilled, memberKilled, scaleUp, coldStart)
 	for _, c := range cases {
-		for _, f := range []figure{workerKilled, memberKilled, scaleUp, coldStart} {
+		for _, f := range []figure{workerKilled, memberKilled, scaleUp, scaleDown, coldStart} {
 			if count := len(r[c.name+unfinished][f]); count > 0 {
 				text += fmt.Sprintf("\nLeft out: %s did not get back to training in %d trials of %q.\n", c.name, count, f)
 			}
@@ -96,7 +110,7 @@ func (r results) print(w io.Writer, cases []benchCase, took time.Duration) {
 	text += r.table("One member's agent", names, resident, unshared, idleCPU)
 	text += r.table("Training speed", names, silentSpeed, floodSpeed, floodCPU)
 	text += r.table("Seconds with an image, and preload", []string{imageCase + outsideImage, imageCase + inImage}, workerKilled, taskStart, firstPull)
-	text += r.targets()
+	text += r.targets() + r.stateTables() + r.stateTargets()
 	_, _ = io.WriteString(w, text)
 }
 

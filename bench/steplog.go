@@ -18,6 +18,22 @@ type world struct {
 	// began is the latest first line among its workers, if they log that. imports is that worker's time in them.
 	began   time.Time
 	imports time.Duration
+	// resumed and reached count the steps done before its first and after its last, if the workers log that.
+	resumed, reached int
+	// stepEnds holds the times of rank 0's latest steps.
+	stepEnds []time.Time
+}
+
+// ordinaryStep is the median of the latest steps, or 0 for a world that took only one.
+func (w *world) ordinaryStep() time.Duration {
+	var gaps samples
+	for i, end := range w.stepEnds[1:] {
+		gaps = append(gaps, float64(end.Sub(w.stepEnds[i])))
+	}
+	if len(gaps) == 0 {
+		return 0
+	}
+	return time.Duration(gaps.median())
 }
 
 // stepLog follows the file to which the workers append a line for each all-reduce.
@@ -54,17 +70,20 @@ func (l *stepLog) latest() *world {
 }
 
 func (l *stepLog) record(line string) {
-	var name, size, rank, pid int
+	var name, size, rank, pid, step int
 	var nanoseconds, began, imports int64
-	if fields, _ := fmt.Sscan(line, &name, &size, &rank, &pid, &nanoseconds, &began, &imports); fields < 5 {
+	if fields, _ := fmt.Sscan(line, &name, &size, &rank, &pid, &nanoseconds, &step, &began, &imports); fields < 5 {
 		return
 	}
 	w, at := l.byName[name], time.Unix(0, nanoseconds)
 	if w == nil {
-		w = &world{size: size, pids: map[int]int{}}
+		w = &world{size: size, pids: map[int]int{}, resumed: step - 1}
 		l.byName[name] = w
 	}
-	w.lastStep = at
+	w.lastStep, w.reached = at, max(w.reached, step)
+	if rank == 0 {
+		w.stepEnds = append(w.stepEnds[max(len(w.stepEnds)-ordinarySteps, 0):], at)
+	}
 	if _, known := w.pids[rank]; !known {
 		if w.pids[rank] = pid; l.ownPid != nil {
 			w.pids[rank] = l.ownPid(pid)

@@ -50,6 +50,13 @@ func allTargets() []target {
 	)
 }
 
+func verdict(holds bool) string {
+	if holds {
+		return "yes"
+	}
+	return "NO"
+}
+
 func (r results) targets() string {
 	var rows [][]string
 	for _, t := range allTargets() {
@@ -68,11 +75,7 @@ func (r results) targets() string {
 		if t.atMost {
 			bound, holds = "at most", value <= t.bound
 		}
-		verdict := "NO"
-		if holds {
-			verdict = "yes"
-		}
-		rows = append(rows, []string{string(t.figure), compared, rounded(value), fmt.Sprint(bound, " ", t.bound), verdict})
+		rows = append(rows, []string{string(t.figure), compared, rounded(value), fmt.Sprint(bound, " ", t.bound), verdict(holds)})
 	}
 	return markdown("Targets", []string{"figure", "cases", "measured", "target", "holds"}, rows)
 }

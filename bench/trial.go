@@ -46,6 +46,8 @@ type trial struct {
 	steps    *stepLog
 	launcher launcher
 	killedAt time.Time
+	// rested is the last world that awaitOrdinarySteps returned.
+	rested *world
 }
 
 func newTrial(ctx context.Context, b *bench, name, environment string) (*trial, error) {
@@ -75,9 +77,17 @@ var events = []event{
 	{scaleUp, fullSize - 1, fullSize, func(l launcher, _ *world) error { return l.addMember() }},
 }
 
+var trainerEvents = []event{
+	{scaleDown, fullSize, fullSize - 1, func(l launcher, _ *world) error { return l.(*elastic).scaleBy(-1) }},
+}
+
 // runTrials goes through the events in one job, and starts another for those that follow a failure.
 func runTrials(ctx context.Context, b *bench, name, environment string, open func(*trial) (launcher, error)) (failures error) {
-	for left := events; len(left) > 0 && ctx.Err() == nil; {
+	left := events
+	if name == stateTrainer {
+		left = trainerEvents
+	}
+	for len(left) > 0 && ctx.Err() == nil {
 		t, err := newTrial(ctx, b, name, environment)
 		if err != nil {
 			return err
@@ -102,11 +112,15 @@ func (t *trial) run(open func(*trial) (launcher, error), left []event) (tried in
 	}
 	defer func() { err = errors.Join(err, t.launcher.close()) }()
 
-	if err := t.startJob(left[0].before, len(left) == len(events)); err != nil {
+	if err := t.startJob(left[0].before, len(left) == len(events) && !t.stateful); err != nil {
 		return 0, t.missed(coldStart, err)
 	}
+	measure := t.measure
+	if t.stateful {
+		measure = t.measureLoss
+	}
 	for i, e := range left {
-		if err := t.measure(e); err != nil {
+		if err := measure(e); err != nil {
 			return i + 1, t.missed(e.name, err)
 		}
 	}

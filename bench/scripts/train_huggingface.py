@@ -37,15 +37,15 @@ class StepLog(TrainerCallback):
     def __init__(self) -> None:
         self.log, self.world = os.open(os.environ["STEP_LOG"], os.O_WRONLY | os.O_APPEND), 0
 
-    def on_step_end(self, args: Any, *_: Any, **__: Any) -> None:
+    def on_step_end(self, args: Any, state: Any, *_: Any, **__: Any) -> None:
         now = time.time_ns()
         if not self.world:
             # The sum of the pids names the world.
             pids = torch.tensor([os.getpid()])
             torch.distributed.all_reduce(pids)
             self.world = int(pids.item())
-        line = f"{self.world} {args.world_size} {args.process_index} {os.getpid()} {now} {began} {imports.total}\n"
-        os.write(self.log, line.encode())
+        worker = f"{self.world} {args.world_size} {args.process_index} {os.getpid()}"
+        os.write(self.log, f"{worker} {now} {state.global_step} {began} {imports.total}\n".encode())
 
 
 imports = ImportClock(time.time_ns() - began)
