@@ -45,3 +45,42 @@ func TestTargetsCompareMedians(t *testing.T) {
 		}
 	}
 }
+
+func TestLossAddsUpEveryChangeOfWorld(t *testing.T) {
+	l := &stepLog{byName: map[int]*world{}}
+	// Steps take 10. World 2 goes on from step 6, after 40 more than a step. World 3 goes back 3 steps, after 20 more.
+	for _, line := range []string{
+		"1 1 0 1 100 5", "1 1 0 1 110 6",
+		"2 1 0 1 160 7", "2 1 0 1 170 8",
+		"3 1 0 1 200 6", "3 1 0 1 210 7",
+	} {
+		l.record(line)
+	}
+	if got, want := lossOver(l.whole), (loss{pause: 60, redone: 3}); got != want {
+		t.Errorf("loss = %+v, want %+v", got, want)
+	}
+}
+
+func TestStateTargets(t *testing.T) {
+	r := results{
+		// The best interval for a fault an hour is 60 s, so torchrun loses 6 + 30.
+		stateTorchrun:           {saveTime: {0.5}},
+		stateTorchrun + inPause: {workerKilled: {6}},
+		stateLarge + inPause:    {workerKilled: {2}},
+		stateLarge + timeLost:   {workerKilled: {4}},
+
+		stepsLarge + ofElastic: {stepTime: {100, 102, 104}},
+		stepsLarge + ofBare:    {stepTime: {100, 100, 100}},
+		stepsLarge + ofTorchft: {stepTime: {110, 110, 110}},
+
+		stateTrainer + stepsRedone: {scaleDown: {0, 0, 1}},
+	}
+	for _, row := range []string{
+		`every hour +\| 9.00 +\| at least 10 +\| NO`, `pause alone.*\| 3.00 `, `bare DDP +\| \+2.00 .*within the noise`,
+		`over torchft .*yes`, `redone +\| 1 +\| none +\| NO`,
+	} {
+		if !regexp.MustCompile(row).MatchString(r.stateTargets()) {
+			t.Errorf("no row like %q in %s", row, r.stateTargets())
+		}
+	}
+}

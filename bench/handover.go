@@ -53,22 +53,28 @@ func (e *elastic) newcomersFetch() (time.Duration, error) {
 	if err != nil {
 		return 0, err
 	}
-	newest := slices.MaxFunc(allocs, func(a, b *nomad.AllocationListStub) int { return cmp.Compare(a.CreateIndex, b.CreateIndex) })
+	// Nomad may add a spare too, in place of the member that was killed. That one fetches nothing.
+	slices.SortFunc(allocs, func(a, b *nomad.AllocationListStub) int { return cmp.Compare(a.CreateIndex, b.CreateIndex) })
+	for _, alloc := range allocs[min(fullSize, len(allocs)):] {
+		log, err := e.agentLog(alloc)
+		if err != nil {
+			return 0, err
+		}
+		if match := stateAtHand.FindSubmatch(log); match != nil {
+			return time.ParseDuration(string(match[1]))
+		}
+	}
+	return 0, fmt.Errorf("no newcomer's agent has logged a line like %s", stateAtHand)
+}
+
+func (e *elastic) agentLog(alloc *nomad.AllocationListStub) ([]byte, error) {
 	path := filepath.Join("alloc", "logs", e.task().Name, "agent.log")
-	file, err := e.cluster.Nomad.AllocFS().Cat(&nomad.Allocation{ID: newest.ID, NodeID: newest.NodeID}, path, nil)
+	file, err := e.cluster.Nomad.AllocFS().Cat(&nomad.Allocation{ID: alloc.ID, NodeID: alloc.NodeID}, path, nil)
 	if err != nil {
-		return 0, err
+		return nil, err
 	}
 	defer func() { _ = file.Close() }()
-	log, err := io.ReadAll(file)
-	if err != nil {
-		return 0, err
-	}
-	match := stateAtHand.FindSubmatch(log)
-	if match == nil {
-		return 0, fmt.Errorf("the newcomer's %s has no line like %s", path, stateAtHand)
-	}
-	return time.ParseDuration(string(match[1]))
+	return io.ReadAll(file)
 }
 
 // timeBareCopies returns the median time to connect, and to copy so many bytes over TLS into a new file in memory.

@@ -22,14 +22,14 @@ const (
 	floodRate = 10_000
 )
 
-// trainer is the benchmark's end of a connection from scripts/speed.py.
+// trainer is the benchmark's end of a connection from scripts/speed.py or speed_state.py.
 type trainer struct {
 	net.Conn
 	pid int
 }
 
 func acceptTrainer(listener *net.TCPListener) (t trainer, err error) {
-	if err = listener.SetDeadline(time.Now().Add(time.Minute)); err != nil {
+	if err = listener.SetDeadline(time.Now().Add(3 * time.Minute)); err != nil {
 		return t, err
 	}
 	if t.Conn, err = listener.Accept(); err == nil {

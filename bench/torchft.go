@@ -10,8 +10,9 @@ import (
 	"nomad-driver-elastic/internal/dev/devcluster"
 )
 
-// The defaults wait a minute for a lost member, or until it has been silent for 5 s.
-var tunedLighthouse = []string{"--join_timeout_ms=100", "--heartbeat_timeout_ms=1000", "--quorum_tick_ms=10"}
+// By default a member is lost after 5 s of silence. A short join timeout would do as well as this,
+// but also drops live members that end a step late.
+var tunedLighthouse = []string{"--heartbeat_timeout_ms=100", "--quorum_tick_ms=10"}
 
 // openTorchft runs one replica group on each member. A shell stands in for its launcher, and restarts it at once.
 func openTorchft(t *trial) (launcher, error) {
@@ -24,7 +25,7 @@ func openTorchft(t *trial) (launcher, error) {
 		return nil, errors.Join(err, p.close())
 	}
 	p.command = func(int) []string {
-		return slices.Concat([]string{"/bin/sh", "-c", `while :; do "$@"; done`, "sh", t.python(torchft)}, t.args, []string{"--meet", address})
+		return slices.Concat([]string{"/bin/sh", "-c", `while :; do "$@"; done`, "sh", t.python(torchft)}, t.args, []string{"--meet", address, "--heartbeat-ms=20"})
 	}
 	return p, nil
 }

@@ -38,7 +38,7 @@ type workload struct {
 
 func (t *trial) chooseWorkload() workload {
 	if job, found := keptJobs[t.name]; found {
-		return workload{t.keeperArgs("train_state", job.keeper, job.width), "torch", "auto", time.Second, time.Minute, time.Second, true}
+		return workload{t.keeperArgs("train_state", job.keeper, job.width), "torch", "auto", time.Second, 3 * time.Minute, time.Second, true}
 	}
 	script := t.script("train_" + t.environment)
 	if t.environment != huggingFace {

@@ -26,6 +26,7 @@ class Job:
         parser.add_argument("--width", type=int, required=True)
         parser.add_argument("--dir", type=Path, required=True)
         parser.add_argument("--meet", help="where ranks with no launcher meet: an init_method, or torchft's Lighthouse")
+        parser.add_argument("--heartbeat-ms", type=int, default=100, help="for torchft")
         self.options = parser.parse_args()
         width = self.options.width
         torch.manual_seed(0)
@@ -64,7 +65,7 @@ class Job:
         dist.all_reduce(pids)
         self.world = (int(pids.item()), dist.get_world_size(), dist.get_rank())
         # All ranks have one seed and load one state, so no keeper's weights need a broadcast.
-        return torch.nn.parallel.DistributedDataParallel(self.model, init_sync=False)
+        return torch.nn.parallel.DistributedDataParallel(self.model, init_sync=False, gradient_as_bucket_view=True)
 
     def bare(self) -> Iterator[None]:
         parallel = self.join()
@@ -102,15 +103,19 @@ class Job:
 
     def torchft(self) -> Iterator[None]:
         manager, group = self.open_manager()
-        pending: list[Any] = []
-        # As in DDP, reductions overlap the backward pass. With torchft's own wrapper, survivors die of a lost peer.
-        for parameter in self.model.parameters():
-            parameter.register_post_accumulate_grad_hook(lambda done: pending.append(manager.allreduce(done.grad)))
+        # With torchft's own DDP wrapper, survivors die of a lost peer. This does the work of DDP's buckets.
+        parameters = list(self.model.parameters())
+        sizes = [each.numel() for each in parameters]
+        bucket = torch.empty(sum(sizes))
         while True:
             manager.start_quorum()
             self.backward(self.model)
-            while pending:
-                pending.pop(0).wait()
+            for parameter, part in zip(parameters, bucket.split(sizes)):
+                parameter.grad = part.view_as(parameter).copy_(parameter.grad)
+            manager.allreduce(bucket).wait()
+            if manager.errored():
+                # Otherwise a survivor that is waiting for this one does so until its timeout.
+                group.shutdown()
             if manager.should_commit():
                 self.optimizer.step()
                 self.world = (manager._quorum_id, group.size(), group.parent.rank())
@@ -127,19 +132,20 @@ class Job:
         server = torchft.manager.ManagerServer
         torchft.manager.ManagerServer = lambda **options: server(**{**options, "bind": "127.0.0.1:0"})
 
-        timeout = timedelta(seconds=10)
+        timeout = timedelta(seconds=3)
         group = torchft.ProcessGroupGloo(timeout)
         manager = torchft.Manager(
             group,
             self.load_state_dict,
             self.state_dict,
-            min_replica_size=2,
+            min_replica_size=1,
             rank=0,
             world_size=1,
             store_addr="127.0.0.1",
             store_port=port,
             lighthouse_addr=self.options.meet,
             hostname="127.0.0.1",
+            heartbeat_interval=timedelta(milliseconds=self.options.heartbeat_ms),
             checkpoint_transport=PGTransport(group, timeout, torch.device("cpu")),
             init_sync=False,
         )
