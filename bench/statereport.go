@@ -8,6 +8,8 @@ import (
 	"time"
 )
 
+const withinNoise = "within the noise"
+
 // A faultRate is an assumed time between faults. It sets the best interval for checkpoints.
 type faultRate struct {
 	name    string
@@ -113,13 +115,18 @@ func (r results) stateTargets() string {
 		if len(of) == 0 || len(over) == 0 {
 			return
 		}
+		// A pause is a difference of two times, so noise can leave nothing of it.
+		if min(of.median(), over.median()) <= 0 {
+			rows = append(rows, []string{what, "", target, withinNoise})
+			return
+		}
 		value, answer := of.median()/over.median(), ""
 		if holds != nil {
 			answer = verdict(holds(value))
 		}
 		rows = append(rows, []string{what, rounded(value), target, answer})
 	}
-	withinTwice := func(value float64) bool { return value > 0 && value <= 2 }
+	withinTwice := func(value float64) bool { return value <= 2 }
 	for _, fault := range faults {
 		ours := r[stateLarge+timeLost][fault]
 		ratio(fmt.Sprintf("%s: time lost, torchrun : driver, derived for a fault every %s", fault, targetRate.name),
@@ -140,7 +147,7 @@ func (r results) stateTargets() string {
 		low, high := extra.interval()
 		answer := verdict(high < bound)
 		if low < bound && bound <= high {
-			answer = "within the noise"
+			answer = withinNoise
 		}
 		rows = append(rows, []string{what, extra.withInterval(), fmt.Sprint("under ", bound), answer})
 	}
