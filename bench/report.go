@@ -32,6 +32,7 @@ const (
 	floodCPU     figure = "agent's CPU then, % of a core"
 	stateSize    figure = "state, MB"
 	stepTime     figure = "seconds a step"
+	betweenSteps figure = "ms of that between turns of the loop"
 	saveTime     figure = "seconds to save a checkpoint"
 	handOver     figure = "hand-over"
 	idleCopy     figure = "bare copy, on idle cores"

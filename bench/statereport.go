@@ -96,17 +96,21 @@ func (r results) stepCostTable() string {
 	var rows [][]string
 	for _, name := range []string{stepsLarge, stepsSmall} {
 		for _, c := range contenders {
-			seconds, extra := r[name+c.row][stepTime], ""
+			seconds, between, extra := r[name+c.row][stepTime], "", ""
 			if len(seconds) == 0 {
 				continue
+			}
+			if part := r[name+c.row][betweenSteps]; len(part) > 0 {
+				between = rounded(1000 * part.median())
 			}
 			if c.row != ofBare {
 				extra = r.extraTime(name+c.row, name+ofBare).withInterval()
 			}
-			rows = append(rows, []string{name + c.row, strconv.Itoa(len(seconds)), rounded(1000 * seconds.median()), extra})
+			rows = append(rows, []string{name + c.row, strconv.Itoa(len(seconds)), rounded(1000 * seconds.median()), between, extra})
 		}
 	}
-	return markdown("State, measured: ordinary steps", []string{"case", "turns", "ms a step", "% over bare DDP (95% interval)"}, rows)
+	return markdown("State, measured: ordinary steps",
+		[]string{"case", "laps", "ms a step", string(betweenSteps), "% over bare DDP (95% interval)"}, rows)
 }
 
 func (r results) stateTargets() string {

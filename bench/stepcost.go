@@ -62,10 +62,10 @@ func measureStepCost(ctx context.Context, b *bench, name string, width, stepsInT
 		}
 	}
 	for lap := range warmUpLaps + costLaps {
-		seconds := make([]float64, len(jobs))
+		turns := make([]stepTimes, len(jobs))
 		// Shuffled, as a job may pay for what the one before it left to do.
 		for _, i := range rand.Perm(len(jobs)) {
-			if seconds[i], err = takeTurn(jobs[i], stepsInTurn); err != nil {
+			if turns[i], err = takeTurn(jobs[i], stepsInTurn); err != nil {
 				return fmt.Errorf("%s: %w", name+contenders[i].row, err)
 			}
 		}
@@ -73,7 +73,11 @@ func measureStepCost(ctx context.Context, b *bench, name string, width, stepsInT
 			continue
 		}
 		for i, c := range contenders {
-			b.results.add(name+c.row, stepTime, seconds[i])
+			b.results.add(name+c.row, stepTime, turns[i].whole)
+			// State does nearly all its work there, and torchft does not.
+			if c.keeper != torchft {
+				b.results.add(name+c.row, betweenSteps, turns[i].between)
+			}
 		}
 	}
 	return nil
@@ -118,22 +122,25 @@ func (c contender) open(ctx context.Context, b *bench, width, port int) (launche
 	return p, nil
 }
 
-// takeTurn returns the slowest rank's seconds for a step.
-func takeTurn(ranks []trainer, steps int) (slowest float64, err error) {
+// stepTimes are the seconds for a step, and for the part of it between two turns of the loop.
+type stepTimes struct{ whole, between float64 }
+
+// takeTurn returns the times of the slowest rank.
+func takeTurn(ranks []trainer, steps int) (slowest stepTimes, err error) {
 	for _, rank := range ranks {
 		if err := rank.SetDeadline(time.Now().Add(time.Minute)); err != nil {
-			return 0, err
+			return slowest, err
 		}
 		if _, err := fmt.Fprintln(rank, steps); err != nil {
-			return 0, err
+			return slowest, err
 		}
 	}
 	for _, rank := range ranks {
-		var seconds float64
-		if _, err := fmt.Fscanln(rank, &seconds); err != nil {
-			return 0, err
+		var own stepTimes
+		if _, err := fmt.Fscanln(rank, &own.whole, &own.between); err != nil {
+			return slowest, err
 		}
-		slowest = max(slowest, seconds)
+		slowest = stepTimes{max(slowest.whole, own.whole), max(slowest.between, own.between)}
 	}
 	return slowest, nil
 }

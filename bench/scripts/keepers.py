@@ -55,6 +55,7 @@ class Job:
         self.optimizer.load_state_dict(state["optimizer"])
 
     def backward(self, model: torch.nn.Module) -> None:
+        self.step_began = time.perf_counter()
         self.optimizer.zero_grad()
         inputs = torch.randn(BATCH, self.options.width)
         torch.nn.functional.mse_loss(model(inputs), inputs).backward()
