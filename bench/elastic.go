@@ -49,6 +49,7 @@ func (e *elastic) task() *nomad.Task { return e.job.TaskGroups[0].Tasks[0] }
 
 func (e *elastic) keepState() {
 	e.task().Config["state"] = []map[string]any{{}}
+	e.task().Resources.MemoryMB = new(3072)
 	// A member that leaves has this long to finish its step and hand it over.
 	e.task().KillTimeout = new(30 * time.Second)
 }
