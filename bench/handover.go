@@ -27,7 +27,12 @@ const bareCopies, bareBuffer = 3, 256 << 10
 var stateAtHand = regexp.MustCompile(`"The state is at hand".* took=(\S+) error=<nil>`)
 
 // measureHandOver follows a scale-up, and compares the newcomer's fetch with a bare copy.
-func (e *elastic) measureHandOver(size int64) error {
+func (e *elastic) measureHandOver() error {
+	bytes, err := e.numbersIn("bytes")
+	if err != nil {
+		return err
+	}
+	size := int64(bytes[0])
 	took, err := e.newcomersFetch()
 	if err != nil {
 		return err

@@ -56,52 +56,54 @@ func (t *trial) measureLoss(e event) error {
 	t.results.add(t.name+inPause, e.name, l.pause.Seconds())
 	t.results.add(t.name+stepsRedone, e.name, float64(l.redone))
 	t.results.add(t.name+timeLost, e.name, (l.pause + time.Duration(l.redone)*rested.ordinaryStep()).Seconds())
-	if e.name != scaleUp {
-		return nil
+	switch e.name {
+	case workerKilled:
+		return t.noteJob(rested)
+	case scaleUp:
+		return t.launcher.(*elastic).measureHandOver()
 	}
-	// This is the last event.
-	t.results.add(t.name, stepTime, rested.ordinaryStep().Seconds())
-	return t.noteState()
+	return nil
 }
 
 // awaitOrdinarySteps returns a world whose latest steps were all taken at rest.
-func (t *trial) awaitOrdinarySteps(size int) (*world, error) {
-	w, err := t.awaitRest(size)
-	if err != nil || w == t.rested {
-		return w, err
+func (t *trial) awaitOrdinarySteps(size int) (w *world, err error) {
+	// A world may end by itself, as when torchft takes a slow member for dead.
+	const attempts = 3
+	for range attempts {
+		if w, err = t.awaitRest(size); err != nil || w == t.rested {
+			return w, err
+		}
+		from := w.reached
+		if err := until(t.ctx, t.timeout, "ordinary steps", func() bool {
+			t.launcher.tend()
+			return t.steps.latest() != w || w.reached > from+ordinarySteps
+		}); err != nil {
+			return nil, err
+		}
+		if t.steps.latest() == w {
+			t.rested = w
+			return w, nil
+		}
 	}
-	from := w.reached
-	err = until(t.ctx, t.timeout, "ordinary steps", func() bool {
-		t.launcher.tend()
-		t.rested = t.steps.latest()
-		return t.rested != w || w.reached > from+ordinarySteps
-	})
-	if err == nil && t.rested != w {
-		progress("  the world changed by itself")
-		t.rested = nil
-		return t.awaitOrdinarySteps(size)
-	}
-	return w, err
+	return nil, fmt.Errorf("%d worlds in a row ended by themselves", attempts)
 }
 
-// noteState follows a scale-up. It records what the state weighs, and what it costs to save or to hand over.
-func (t *trial) noteState() error {
+// noteJob records what the state weighs, and how long a step and a checkpoint take.
+func (t *trial) noteJob(w *world) error {
 	size, err := t.numbersIn("bytes")
 	if err != nil {
 		return err
 	}
 	t.results.add(t.name, stateSize, size[0]/1e6)
-	switch t.name {
-	case stateTorchrun:
-		saves, err := t.numbersIn("saves")
-		if err != nil {
-			return err
-		}
-		t.results.add(t.name, saveTime, saves.median())
-	case stateLarge:
-		return t.launcher.(*elastic).measureHandOver(int64(size[0]))
+	t.results.add(t.name, stepTime, w.ordinaryStep().Seconds())
+	if t.name != stateTorchrun {
+		return nil
 	}
-	return nil
+	saves, err := t.numbersIn("saves")
+	if err == nil {
+		t.results.add(t.name, saveTime, saves.median())
+	}
+	return err
 }
 
 // numbersIn reads a file that the workers have written.

@@ -77,17 +77,20 @@ var events = []event{
 	{scaleUp, fullSize - 1, fullSize, func(l launcher, _ *world) error { return l.addMember() }},
 }
 
-var trainerEvents = []event{
-	{scaleDown, fullSize, fullSize - 1, func(l launcher, _ *world) error { return l.(*elastic).scaleBy(-1) }},
+func eventsOf(name string) []event {
+	if name == stateTrainer {
+		return []event{{scaleDown, fullSize, fullSize - 1, func(l launcher, _ *world) error { return l.(*elastic).scaleBy(-1) }}}
+	}
+	// Where state is kept, the scale-up serves only to time a hand-over.
+	if _, kept := keptJobs[name]; kept && name != stateLarge {
+		return events[:len(events)-1]
+	}
+	return events
 }
 
 // runTrials goes through the events in one job, and starts another for those that follow a failure.
 func runTrials(ctx context.Context, b *bench, name, environment string, open func(*trial) (launcher, error)) (failures error) {
-	left := events
-	if name == stateTrainer {
-		left = trainerEvents
-	}
-	for len(left) > 0 && ctx.Err() == nil {
+	for left := eventsOf(name); len(left) > 0 && ctx.Err() == nil; {
 		t, err := newTrial(ctx, b, name, environment)
 		if err != nil {
 			return err

@@ -15,7 +15,7 @@ bench-recovery: build $(ETCD) ## Compare with torchrun, torchft and Paddle's lau
 bench-state: build ## Run only bench-recovery's cases on lost work, beside disk checkpoints and torchft
 	scripts/python-env torch huggingface torchft
 	scripts/fetch-model
-	CGO_ENABLED=0 $(GO) run -trimpath ./bench -cases ^state/ $(BENCHFLAGS)
+	CGO_ENABLED=0 $(GO) run -trimpath ./bench -cases ^state/ -rounds 2 $(BENCHFLAGS)
 
 $(ETCD_HOME)/bin/etcd:
 	@installer=$$(command -v micromamba || command -v conda) || \
