@@ -13,6 +13,7 @@ sys.path.insert(0, os.path.join(os.path.dirname(__file__), "..", "..", "example"
 
 import torch
 import train
+from checkpoints import newest_whole
 from transformers import TrainerCallback
 
 
@@ -51,4 +52,4 @@ class StepLog(TrainerCallback):
 imports = ImportClock(time.time_ns() - began)
 trainer = train.make_trainer(train.parse_arguments())
 trainer.add_callback(StepLog())
-train.train(trainer)
+trainer.train(resume_from_checkpoint=newest_whole(trainer.args.output_dir))

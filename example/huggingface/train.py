@@ -40,12 +40,5 @@ def make_trainer(options: argparse.Namespace) -> Trainer:
     return Trainer(model=load_model(options.model, options.layers), args=arguments, train_dataset=dataset)
 
 
-def train(trainer: Trainer) -> None:
-    """For the benchmark's launchers that keep no state. The job does not use it."""
-    from checkpoints import newest_whole
-
-    trainer.train(resume_from_checkpoint=newest_whole(trainer.args.output_dir))
-
-
 if __name__ == "__main__":
     make_trainer(parse_arguments()).train()
