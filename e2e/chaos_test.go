@@ -8,7 +8,7 @@ import (
 	"nomad-driver-elastic/internal/testkit/chaos/check"
 )
 
-// A short chaos run, with one fault of each kind.
+// A short chaos run, with one fault of each kind, and one kill at each moment.
 func TestChaos(t *testing.T) {
 	t.Parallel()
 	needRoot(t)
@@ -21,5 +21,8 @@ func TestChaos(t *testing.T) {
 	}
 	for _, kind := range check.Kinds {
 		must(t, containsAll(string(output), "("+string(kind), "PASS"))
+	}
+	for _, moment := range check.Moments {
+		must(t, containsAll(string(output), fmt.Sprintf("Kills during the %s: 1 of 1 hit", moment)))
 	}
 }

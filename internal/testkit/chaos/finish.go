@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"slices"
 
 	nomad "github.com/hashicorp/nomad/api"
@@ -22,7 +21,7 @@ const tolerance = 1e-9
 
 // finish lets the script end, and checks that every member succeeds and leaves nothing.
 func (r *rig) finish(ctx context.Context) error {
-	if err := os.WriteFile(filepath.Join(r.shared("checkpoints"), "FINISH"), nil, 0o644); err != nil {
+	if err := os.WriteFile(r.shared("FINISH"), nil, 0o644); err != nil {
 		return err
 	}
 	if err := await(ctx, "every allocation to succeed", func() error { return r.succeeded(ctx) }); err != nil {
@@ -79,7 +78,7 @@ func (r *rig) checkJournals(finished bool) error {
 }
 
 func (r *rig) compareModel(ctx context.Context) error {
-	cmd := exec.CommandContext(ctx, python, r.shared("reference.py"), r.shared("checkpoints"))
+	cmd := exec.CommandContext(ctx, python, r.shared("reference.py"), r.shared("result/weights.pt"))
 	cmd.Stderr = os.Stderr
 	output, err := cmd.Output()
 	if err != nil {

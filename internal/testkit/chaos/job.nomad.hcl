@@ -29,16 +29,22 @@ job "chaos" {
 
       config {
         command      = var.python
-        args         = ["${var.dir}/worker.py", "--checkpoints", "${var.dir}/checkpoints", "--step-seconds", "0.03", "--log-every", "100"]
+        args         = ["${var.dir}/worker.py"]
         np           = "2:3"
         max_restarts = 10000
         ban_after    = 0
         preload      = ["torch", "torch._dynamo"]
+
+        # For the rounds in which every holder is lost.
+        state {
+          dir   = "${var.dir}/state"
+          every = "3s"
+        }
       }
 
       env {
-        JOURNALS = "${var.dir}/journals"
-        HOST     = "${node.unique.name}"
+        SHARED = var.dir
+        HOST   = "${node.unique.name}"
       }
 
       resources {

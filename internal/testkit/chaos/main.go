@@ -1,5 +1,5 @@
-// Command chaos trains the PyTorch example on hosts in their own network namespaces under random faults,
-// and checks the guarantees against what the workers logged.
+// Command chaos trains a model that has no checkpoint of its own on hosts in their own network namespaces
+// under random faults, and checks the guarantees against what the workers logged.
 package main
 
 import (

@@ -52,6 +52,15 @@ func (r *rig) all() []*host { return slices.Concat([]*host{r.control}, r.consulS
 // shared is a path in the directory that stands in for shared storage.
 func (r *rig) shared(name string) string { return filepath.Join(r.dir, "shared", name) }
 
+// durableStep returns the step of the newest whole copy in state.dir, or 0.
+func (r *rig) durableStep() (step int) {
+	manifests, _ := filepath.Glob(r.shared("state/*/step-*/piece-0.json"))
+	if len(manifests) > 0 {
+		_, _ = fmt.Sscanf(filepath.Base(filepath.Dir(slices.Max(manifests))), "step-%d", &step)
+	}
+	return step
+}
+
 func (r *rig) start(ctx context.Context) (err error) {
 	r.control = &host{name: "control", address: bridgeAddress, rig: r}
 	for i := range consulServerCount {
@@ -85,11 +94,11 @@ func (r *rig) makeFiles() (err error) {
 		os.Mkdir(torchEnv, 0o755),
 		unix.Mount(filepath.Join(root, ".tools/python/torch"), torchEnv, "", unix.MS_BIND, ""),
 	}
-	for _, dir := range []string{"", "journals", "checkpoints"} {
+	for _, dir := range []string{"", "journals", "state", "traps", "result"} {
 		errs = append(errs, os.Mkdir(r.shared(dir), 0o777), os.Chmod(r.shared(dir), 0o777))
 	}
-	for _, script := range []string{"example/pytorch/train.py", "internal/testkit/chaos/worker.py", "internal/testkit/chaos/reference.py"} {
-		errs = append(errs, devcluster.InstallProgram(filepath.Join(root, script), r.shared("")))
+	for _, script := range []string{"training.py", "worker.py", "reference.py"} {
+		errs = append(errs, devcluster.InstallProgram(filepath.Join(root, "internal/testkit/chaos", script), r.shared("")))
 	}
 	return errors.Join(errs...)
 }

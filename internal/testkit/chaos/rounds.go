@@ -29,7 +29,7 @@ type round struct {
 func (r *rig) disturb(ctx context.Context, queue []planned) error {
 	began, total := time.Now(), len(queue)
 	for len(queue) > 0 {
-		current := &round{Round: check.Round{Began: time.Now()}}
+		current := &round{Round: check.Round{Durable: r.durableStep(), Began: time.Now()}}
 		for len(queue) > 0 && (len(current.Faults) == 0 || queue[0].joins) {
 			if len(current.Faults) > 0 {
 				time.Sleep(queue[0].pause)
@@ -59,6 +59,7 @@ func (r *rig) disturb(ctx context.Context, queue []planned) error {
 	slices.Sort(recoveries)
 	fmt.Printf("%d faults in %d rounds took %s. From repair to training: median %.1f s, longest %.1f s\n", total, len(r.rounds),
 		time.Since(began).Round(time.Second), recoveries[len(recoveries)/2].Seconds(), slices.Max(recoveries).Seconds())
+	r.showHits()
 	return nil
 }
 
@@ -75,7 +76,10 @@ func (r *rig) showGenerations(ctx context.Context, since time.Time) {
 	}
 }
 
-func (r *rig) inject(ctx context.Context, current *round, fault planned) (err error) {
+func (r *rig) inject(ctx context.Context, current *round, fault planned) error {
+	if fault.during != "" {
+		return r.injectTimed(ctx, current, fault)
+	}
 	// One of a kind in a round keeps a quorum of Consul servers, and a resize from undoing the one before.
 	if slices.ContainsFunc(current.Faults, func(f check.Fault) bool { return f.Kind == fault.kind }) {
 		return errNoTarget
@@ -83,6 +87,7 @@ func (r *rig) inject(ctx context.Context, current *round, fault planned) (err er
 	at := time.Now()
 	var target *host
 	var undo repair
+	var err error
 	switch fault.kind {
 	case check.Scale:
 		err = r.scale()
@@ -94,15 +99,27 @@ func (r *rig) inject(ctx context.Context, current *round, fault planned) (err er
 		err = errNoTarget
 		for _, i := range fault.hosts {
 			if errors.Is(err, errNoTarget) && !slices.ContainsFunc(current.Faults, func(f check.Fault) bool { return f.Host == r.hosts[i].name }) {
-				target = r.hosts[i]
-				undo, err = r.injectOn(target, fault.kind)
+				err = r.hit(current, fault, r.hosts[i])
 			}
 		}
-	}
-	if err != nil {
 		return err
 	}
+	if err == nil {
+		current.add(fault, target, at, undo)
+	}
+	return err
+}
 
+func (r *rig) hit(current *round, fault planned, target *host) error {
+	at := time.Now()
+	undo, err := r.injectOn(target, fault.kind)
+	if err == nil {
+		current.add(fault, target, at, undo)
+	}
+	return err
+}
+
+func (current *round) add(fault planned, target *host, at time.Time, undo repair) {
 	done := check.Fault{Kind: fault.kind, At: at}
 	if target != nil {
 		done.Host = target.name
@@ -116,7 +133,6 @@ func (r *rig) inject(ctx context.Context, current *round, fault planned) (err er
 	} else if undo != nil {
 		current.hold = max(current.hold, fault.hold)
 	}
-	return nil
 }
 
 // settle lets the round's outages last, repairs them, and waits for training to go on.

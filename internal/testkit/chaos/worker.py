@@ -1,4 +1,4 @@
-"""Run the PyTorch example unchanged, and keep a journal of what this worker is told and does."""
+"""Train with no checkpoint, and keep a journal of what this worker is told and does."""
 
 from __future__ import annotations
 
@@ -11,11 +11,19 @@ import uuid
 from pathlib import Path
 from typing import Any
 
-import train
+import torch
+import torch.distributed as dist
+from nomad_elastic import State
+from nomad_elastic.state import packing
+from training import Training
+
+STEP_SECONDS, TRAP_SECONDS = 0.03, 5
+LARGE_BYTES = 1 << 20
 
 env = os.environ
-name = f"{env['ELASTIC_GENERATION']}-{env['RANK']}-{uuid.uuid4().hex}.jsonl"
-journal = os.open(Path(env["JOURNALS"], name), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o644)
+shared, rank, size = Path(env["SHARED"]), int(env["RANK"]), int(env["WORLD_SIZE"])
+name = f"{env['ELASTIC_GENERATION']}-{rank}-{uuid.uuid4().hex}.jsonl"
+journal = os.open(shared / "journals" / name, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o644)
 
 
 def note(event: str, **facts: Any) -> None:
@@ -28,29 +36,39 @@ def show_life() -> None:
         note("alive")
 
 
-def noting_resume(*args: Any) -> int:
-    step = resume(*args)
-    note("resume", step=step)
-    return step
+def trap(moment: str) -> None:
+    """Stand still here if the rig has asked for that, so that its kill lands. See traps.go."""
+    sprung = shared / "traps" / "sprung"
+    try:
+        (shared / "traps" / f"{moment} {env['HOST']}").rename(sprung)
+    except FileNotFoundError:
+        return
+    time.sleep(TRAP_SECONDS)
+    sprung.unlink(missing_ok=True)
 
 
-def noting_step(model: Any, optimizer: Any, step: int, *args: Any) -> float:
-    loss = train_step(model, optimizer, step, *args)
-    note("step", step=step)
-    return loss
+def write_in_halves(descriptor: int, memory: memoryview, offset: int) -> None:
+    half = len(memory) // 2
+    write_at(descriptor, memory[:half], offset)
+    # After a periodic snapshot the loop goes on, so that is no hand-over.
+    periodic = between_steps and threading.current_thread() is threading.main_thread() and not state._session.gate.shut
+    if len(memory) >= LARGE_BYTES and not periodic:
+        trap("save")
+    write_at(descriptor, memory[half:], offset + half)
 
 
-def noting_save(folder: Path, step: int, *args: Any) -> None:
-    save(folder, step, *args)
-    note("checkpoint", step=step)
+def time_to_finish() -> bool:
+    votes = torch.tensor([int((shared / "FINISH").exists())])
+    dist.all_reduce(votes)
+    return bool(votes.item())
 
 
 world = json.loads(Path(env["ELASTIC_WORLD_FILE"]).read_text())
 note(
     "start",
     generation=int(env["ELASTIC_GENERATION"]),
-    rank=int(env["RANK"]),
-    size=int(env["WORLD_SIZE"]),
+    rank=rank,
+    size=size,
     restarts=int(env["ELASTIC_RESTART_COUNT"]),
     master=f"{env['MASTER_ADDR']}:{env['MASTER_PORT']}",
     alloc=env["NOMAD_ALLOC_ID"],
@@ -58,10 +76,27 @@ note(
     seats=[{"alloc": member["alloc"], "host": member["node"]} for member in world["members"]],
 )
 threading.Thread(target=show_life, daemon=True).start()
-resume, train_step, save = train.resume, train.train_step, train.save
-train.resume, train.train_step, train.save = noting_resume, noting_step, noting_save
-train.main()
+write_at, packing.write_at = packing.write_at, write_in_halves
+
+training = Training(halfway=lambda: trap("optimizer step"))
+dist.init_process_group("gloo")
+# Before State, as DDP would hide a mixed state by giving every rank the weights of rank 0.
+parallel = torch.nn.parallel.DistributedDataParallel(training.model)
+state = State(model=training.model, optimizer=training.optimizer, scheduler=training.scheduler)
+note("resume", step=state.step, state=training.fingerprint())
+for step in state.steps(sys.maxsize):
+    between_steps = False
+    time.sleep(STEP_SECONDS)
+    training.step(parallel, step, rank, size)
+    note("step", step=step + 1, state=training.fingerprint())
+    # Not in every step, so that a lost peer leaves the others now here, and now in a backward pass.
+    if step % 2 and time_to_finish():
+        break
+    between_steps = True
+
+if rank == 0:
+    torch.save({"steps": step + 1, "model": training.model.state_dict()}, shared / "result" / "weights.pt")
+dist.barrier()
 note("exit")
-# Unloading PyTorch takes half a second, which hundreds of generations would each wait for.
-sys.stdout.flush()
+# Unloading PyTorch takes half a second.
 os._exit(0)

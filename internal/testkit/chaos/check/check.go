@@ -1,5 +1,5 @@
 // Package check holds what workers logged during a chaos run against the guarantees.
-// It reads nothing that the driver wrote.
+// Of what the driver wrote, it knows only the steps of the copies in state.dir.
 package check
 
 import (
@@ -49,8 +49,9 @@ func (h History) Summary() string {
 		return "No worker kept a journal"
 	}
 	last := generations[len(generations)-1]
-	return fmt.Sprintf("Checking the journals of %d workers in %d generations, with %d restarts and %d steps",
-		len(h.Workers), len(generations), last.first().Restarts, last.lastStep())
+	lost, most := stepsLost(generations)
+	return fmt.Sprintf("Checking the journals of %d workers in %d generations, with %d restarts and %d steps. Steps lost: %d, and %d at most at once",
+		len(h.Workers), len(generations), last.first().Restarts, last.lastStep(), lost, most)
 }
 
 type checker struct {
@@ -73,7 +74,7 @@ func (h History) Check() error {
 		c.oneWorld(g)
 		c.sizeInRange(g)
 		c.stopBarrier(g, c.generations[:i])
-		c.noSavedWorkLost(g, c.generations[:i])
+		c.oneRealState(g, c.generations[:i])
 		if i > 0 {
 			c.survivorsKeepOrder(c.generations[i-1].first(), g.first())
 		}

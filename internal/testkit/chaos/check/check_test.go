@@ -1,6 +1,7 @@
 package check
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -12,6 +13,8 @@ import (
 
 func second(s int) time.Time { return time.Unix(int64(s), 0) }
 
+func mark(step, at int) Mark { return Mark{step, fmt.Sprint("s", step), second(at)} }
+
 // trains returns a generation on hosts named by letters, which takes a step every second.
 func trains(number uint64, hosts string, restarts, from, until, resumed int) (workers []*Worker) {
 	var seats []Seat
@@ -21,14 +24,13 @@ func trains(number uint64, hosts string, restarts, from, until, resumed int) (wo
 	for rank, seat := range seats {
 		w := &Worker{
 			Assignment: Assignment{Generation: number, Rank: rank, Size: len(seats), Restarts: restarts, Master: "m:1", Seat: seat, Seats: seats},
-			Began:      second(from), LastSeen: second(until), Resumed: &Mark{resumed, second(from)}, Exited: true,
+			Began:      second(from), LastSeen: second(until), Resumed: new(mark(resumed, from)), Exited: true,
 		}
 		for at := from + 1; at <= until; at++ {
-			w.Steps = append(w.Steps, Mark{resumed + at - from, second(at)})
+			w.Steps = append(w.Steps, mark(resumed+at-from, at))
 		}
 		workers = append(workers, w)
 	}
-	workers[0].Checkpoints = workers[0].Steps[len(workers[0].Steps)-1:]
 	return workers
 }
 
@@ -40,7 +42,7 @@ type story struct {
 
 func soundStory() *story {
 	round := func(began int, kind Kind, host string) Round {
-		return Round{[]Fault{{kind, host, second(began)}}, second(began), second(began + 5), second(began + 8)}
+		return Round{[]Fault{{Kind: kind, Host: host, At: second(began)}}, second(began), second(began + 5), second(began + 8), 5}
 	}
 	s := &story{
 		g: [][]*Worker{
@@ -64,9 +66,42 @@ func (s *story) check() error {
 	return h.Check()
 }
 
+// resume moves the start of a generation, and leaves its later steps.
+func (s *story) resume(number, step int) {
+	for _, w := range s.g[number] {
+		w.Resumed = new(mark(step, int(w.Began.Unix())))
+	}
+}
+
+func (s *story) alsoHit(round int, kind Kind, hosts ...string) {
+	for _, host := range hosts {
+		s.rounds[round].Faults = append(s.rounds[round].Faults, Fault{Kind: kind, Host: host, At: s.rounds[round].Began})
+	}
+}
+
 func TestSoundRunPasses(t *testing.T) {
 	if err := soundStory().check(); err != nil {
 		t.Error(err)
+	}
+}
+
+func TestAllowedLossesPass(t *testing.T) {
+	for name, change := range map[string]func(s *story){
+		"one step with a survivor": func(s *story) { s.resume(2, 19) },
+		"back to state.dir with no survivor": func(s *story) {
+			s.alsoHit(1, KillAgent, "b", "c")
+			s.resume(2, 5)
+		},
+		"the only survivor was scaled away": func(s *story) {
+			s.alsoHit(3, KillAgent, "a", "d")
+			s.resume(4, 30)
+		},
+	} {
+		s := soundStory()
+		change(s)
+		if err := s.check(); err != nil {
+			t.Errorf("%s: %v", name, err)
+		}
 	}
 }
 
@@ -98,8 +133,33 @@ func TestBrokenRunsAreCaught(t *testing.T) {
 		{"guarantee 7: .* did not reach its end", func(s *story) { s.g[4][1].Exited = false }},
 		{"guarantee 7: .* after the last fault", func(s *story) { s.g = append(s.g, trains(5, "ad", 1, 100, 101, 94)) }},
 		{"guarantee 9: .* restarted the workers", func(s *story) { s.rounds[3].Faults[0].Kind = KillPlugin }},
-		{"progress: .* before the checkpoint at 20", func(s *story) { s.g[2][1].Resumed.Step = 19 }},
-		{"progress: .* lost steps 31 to 36", func(s *story) { s.g[3][0].Checkpoints, s.g[4][0].Resumed.Step = nil, 30 }},
+		{"guarantee 13: .* step 19, and a peer", func(s *story) { s.g[2][1].Resumed = new(mark(19, 21)) }},
+		{"guarantee 13: .* other of step 20, and a peer", func(s *story) { s.g[2][2].Resumed.State = "other" }},
+		{"guarantee 13: .* s21 of step 21, which no earlier", func(s *story) { s.resume(2, 21) }},
+		{"guarantee 13: .* generation 1 .* no earlier", func(s *story) { s.resume(1, 3) }},
+		{"guarantee 13: .* torn of step 20, which no earlier", func(s *story) {
+			for _, w := range s.g[2] {
+				w.Resumed.State = "torn"
+			}
+		}},
+		{"guarantee 13: .* s19 of step 20, which no earlier", func(s *story) {
+			for _, w := range s.g[2] {
+				w.Resumed.State = "s19"
+			}
+		}},
+		{"guarantee 14: .*scale.* lost 1 steps, not 0", func(s *story) { s.resume(4, 35) }},
+		{"guarantee 14: .*leader.* lost 1 steps, not 0", func(s *story) { s.alsoHit(3, KillLeader, "consul"); s.resume(4, 35) }},
+		{"guarantee 14: .*kill worker.* lost 2 steps, not 1", func(s *story) { s.resume(2, 18) }},
+		{"guarantee 14: .*freeze.* lost 2 steps, not 1", func(s *story) { s.resume(3, 27) }},
+		{"guarantee 14: .*kill agent.* lost 2 steps, not 1", func(s *story) { s.alsoHit(1, KillAgent, "b"); s.resume(2, 18) }},
+		{"guarantee 14: .*kill plugin.* lost 2 steps, not 1", func(s *story) { s.alsoHit(1, KillPlugin, "b", "c"); s.resume(2, 18) }},
+		{"guarantee 14: .* lost 3 steps, not 2 at most: generation 3 .* generation 5", func(s *story) {
+			s.alsoHit(3, KillAgent, "d")
+			s.g[4] = trains(4, "ad", 1, 41, 41, 36)
+			s.g[4][0].Resumed, s.g[4][1].Resumed = nil, nil
+			s.g = append(s.g, trains(5, "ad", 1, 42, 99, 33))
+		}},
+		{"progress: .* before the copy of step 5", func(s *story) { s.alsoHit(1, KillAgent, "b", "c"); s.resume(2, 4) }},
 		{"no worker kept a journal", func(s *story) { s.g = nil }},
 	} {
 		t.Run(test.want, func(t *testing.T) {
@@ -113,11 +173,10 @@ func TestBrokenRunsAreCaught(t *testing.T) {
 }
 
 const journal = `{"ns": 1000000000, "event": "start", "generation": 4, "rank": 0, "size": 1, "restarts": 2, "master": "m:1", "alloc": "x", "host": "a", "seats": [{"alloc": "x", "host": "a"}]}
-{"ns": 2000000000, "event": "resume", "step": 7}
-{"ns": 3000000000, "event": "step", "step": 8}
-{"ns": 4000000000, "event": "step", "step": 9}
-{"ns": 5000000000, "event": "step", "step": 10}
-{"ns": 6000000000, "event": "checkpoint", "step": 10}
+{"ns": 2000000000, "event": "resume", "step": 7, "state": "s7"}
+{"ns": 3000000000, "event": "step", "step": 8, "state": "s8"}
+{"ns": 4000000000, "event": "step", "step": 9, "state": "s9"}
+{"ns": 5000000000, "event": "step", "step": 10, "state": "s10"}
 {"ns": 7000000000, "event": "alive"}
 {"ns": 8000000000, "event": "ex`
 
@@ -134,8 +193,8 @@ func TestJournalsAreRead(t *testing.T) {
 	}
 	want := []*Worker{{
 		Assignment: Assignment{4, 0, 1, 2, "m:1", Seat{"x", "a"}, []Seat{{"x", "a"}}},
-		Began:      second(1), LastSeen: second(7), Resumed: &Mark{7, second(2)},
-		Steps: []Mark{{8, second(3)}, {9, second(4)}, {10, second(5)}}, Checkpoints: []Mark{{10, second(6)}},
+		Began:      second(1), LastSeen: second(7), Resumed: new(mark(7, 2)),
+		Steps: []Mark{mark(8, 3), mark(9, 4), mark(10, 5)},
 	}}
 	if diff := cmp.Diff(want, workers); diff != "" {
 		t.Error(diff)

@@ -2,6 +2,7 @@ package check
 
 import (
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -45,24 +46,48 @@ func (k Kind) Total() bool {
 // Outage reports whether somebody cannot hear the host's member until the fault is repaired.
 func (k Kind) Outage() bool { return k.Total() || k == CutFromConsul || k == CutFromPeers }
 
+// Moment is a point in a member's work at which a kill is aimed.
+type Moment string
+
+// The moments. The last two are the halves of a hand-over.
+const (
+	// OptimizerStep is between the updates of two parameters.
+	OptimizerStep Moment = "optimizer step"
+	// Save is while a worker that has to stop has given its agent part of its state.
+	Save Moment = "save"
+	// Fetch is while an agent has sent another part of a state.
+	Fetch Moment = "fetch"
+)
+
+// Moments lists them all.
+var Moments = []Moment{OptimizerStep, Save, Fetch}
+
 // Fault is one fault that was injected. Host is empty for a resize.
 type Fault struct {
 	Kind Kind
 	Host string
 	At   time.Time
+	// During is set for a timed kill, and Missed if that landed at another time.
+	During Moment
+	Missed bool
 }
 
 func (f Fault) String() string {
-	if f.Host == "" {
-		return "(" + string(f.Kind) + ")"
+	text := strings.TrimSpace(string(f.Kind) + " " + f.Host)
+	if f.Missed {
+		text += ", missing the " + string(f.During)
+	} else if f.During != "" {
+		text += " during the " + string(f.During)
 	}
-	return "(" + string(f.Kind) + " " + f.Host + ")"
+	return "(" + text + ")"
 }
 
 // Round is a few faults that overlap. The job was training when it began, and again when it ended.
 type Round struct {
 	Faults                 []Fault
 	Began, Repaired, Ended time.Time
+	// Durable is the step of the newest copy in state.dir when it began.
+	Durable int
 }
 
 func (r Round) only(is func(Kind) bool) bool {

@@ -91,22 +91,6 @@ func (c *checker) survivorsKeepOrder(before, after *Worker) {
 	}
 }
 
-func (c *checker) noSavedWorkLost(g generation, earlier []generation) {
-	saved := 0
-	for _, old := range slices.Concat(earlier...) {
-		for _, checkpoint := range old.Checkpoints {
-			if checkpoint.At.Before(g.first().Began) {
-				saved = max(saved, checkpoint.Step)
-			}
-		}
-	}
-	for _, w := range g {
-		if w.Resumed != nil && w.Resumed.Step < saved {
-			c.fail("progress", w.Resumed.At, "%v resumed at step %d, before the checkpoint at %d", w, w.Resumed.Step, saved)
-		}
-	}
-}
-
 func (c *checker) endedOnce() {
 	last := c.generations[len(c.generations)-1]
 	if len(last) != last.first().Size || last.lastStep() == 0 {

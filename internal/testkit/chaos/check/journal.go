@@ -16,9 +16,9 @@ import (
 type Worker struct {
 	Assignment
 	// Began and LastSeen are the times of its first and last entries.
-	Began, LastSeen    time.Time
-	Resumed            *Mark
-	Steps, Checkpoints []Mark
+	Began, LastSeen time.Time
+	Resumed         *Mark
+	Steps           []Mark
 	// Exited is set if the script reached its end.
 	Exited bool
 }
@@ -35,11 +35,14 @@ type Assignment struct {
 // Seat names a member.
 type Seat struct{ Alloc, Host string }
 
-// Mark is a step, and when a worker reached it.
+// Mark is a count of steps, the fingerprint of a worker's whole state after them, and when it had that.
 type Mark struct {
-	Step int
-	At   time.Time
+	Step  int
+	State string
+	At    time.Time
 }
+
+func (m Mark) String() string { return fmt.Sprintf("state %s of step %d", m.State, m.Step) }
 
 func (w *Worker) String() string {
 	return fmt.Sprintf("rank %d of generation %d on %s", w.Rank, w.Generation, w.Host)
@@ -49,6 +52,7 @@ type entry struct {
 	NS    int64
 	Event string
 	Step  int
+	State string
 	Assignment
 }
 
@@ -66,7 +70,7 @@ func ParseJournal(text []byte) (*Worker, error) {
 		if (w == nil) != (e.Event == "start") {
 			return nil, fmt.Errorf("line %q: a journal has one start, on its first line", line)
 		}
-		mark := Mark{e.Step, time.Unix(0, e.NS)}
+		mark := Mark{e.Step, e.State, time.Unix(0, e.NS)}
 		switch e.Event {
 		case "start":
 			w = &Worker{Assignment: e.Assignment, Began: mark.At, LastSeen: mark.At}
@@ -74,8 +78,6 @@ func ParseJournal(text []byte) (*Worker, error) {
 			w.Resumed = &mark
 		case "step":
 			w.Steps = append(w.Steps, mark)
-		case "checkpoint":
-			w.Checkpoints = append(w.Checkpoints, mark)
 		case "exit":
 			w.Exited = true
 		case "alive":

@@ -44,11 +44,7 @@ func (c *checker) checkRound(round Round) {
 		c.fail("guarantee 9", after.first().Began, "%v restarted the workers", round.Faults)
 	}
 	c.chargedFairly(round, after.first().Restarts-before.first().Restarts)
-	if round.only(Kind.Resize) && len(caused) > 0 {
-		if resumed := after.first().Resumed; resumed != nil && resumed.Step < before.lastStep() {
-			c.fail("progress", resumed.At, "%v lost steps %d to %d", round.Faults, resumed.Step+1, before.lastStep())
-		}
-	}
+	c.noWorkLost(round, append([]generation{before}, caused...))
 }
 
 // chargedFairly allows a restart for each killed worker. A kill with no other fault near it must cost exactly one.
