@@ -24,7 +24,7 @@ func coldAndPreloaded(t *testing.T, test func(t *testing.T, preload string)) {
 	}
 }
 
-// The demo scales the example from 2 to 4 to 2 members, and kills rank 0's member.
+// The demo scales example/state from 2 to 4 to 2 members, and kills rank 0's member.
 func TestDemoTrainsThroughResizesAndAKill(t *testing.T) {
 	coldAndPreloaded(t, func(t *testing.T, preload string) {
 		output, err := exec.Command("make", "-C", repo, "demo", fmt.Sprintf("DEMOFLAGS=-preload=%t", preload != `[]`)).CombinedOutput()
@@ -35,38 +35,43 @@ func TestDemoTrainsThroughResizesAndAKill(t *testing.T) {
 		}()
 		must(t, err)
 
-		var sizes []int
-		var losses []float64
-		var saved, reached int
-		line := regexp.MustCompile(`(starting at|resuming at|checkpoint at|finished at|\]) step (\d+)(?: loss (\S+))?(?: on (\d+) workers)?`)
-		for _, m := range line.FindAllStringSubmatch(string(output), -1) {
-			step, _ := strconv.Atoi(m[2])
-			switch m[1] {
-			case "starting at", "resuming at":
-				size, _ := strconv.Atoi(m[4])
-				sizes = append(sizes, size)
-				if step < saved {
-					t.Errorf("resumed at step %d, before the checkpoint at %d", step, saved)
-				}
-				if planned := len(sizes) <= 3; planned && step < reached {
-					t.Errorf("a resize lost steps %d to %d", step+1, reached)
-				}
-			case "checkpoint at":
-				saved = step
-			case "]":
-				loss, _ := strconv.ParseFloat(m[3], 64)
-				losses = append(losses, loss)
+		// Each verdict has what the agents said, and then what the script's own output shows.
+		verdict := `(?:has no training state.*|from the members' memory; (\d+) steps? lost)\. Steps repeated in the log: (\d+), on (\d+) workers`
+		var sizes []string
+		for i, m := range regexp.MustCompile(verdict).FindAllStringSubmatch(string(output), -1) {
+			sizes = append(sizes, m[3])
+			lost, _ := strconv.Atoi(m[1])
+			repeated, _ := strconv.Atoi(m[2])
+			most := 0
+			if killed := i == 3; killed {
+				most = 1
 			}
-			reached = step
+			if resumed := m[1] != ""; resumed != (i > 0) || max(lost, repeated) > most {
+				t.Errorf("scene %d may lose %d steps, and ended with %q", i+1, most, m[0])
+			}
 		}
-		if want := []int{2, 4, 2, 2}; !slices.Equal(sizes, want) {
+		if want := []string{"2", "4", "2", "2"}; !slices.Equal(sizes, want) {
 			t.Errorf("trained on %v workers, want %v", sizes, want)
 		}
-		if len(losses) < 2 || losses[len(losses)-1] > 0.75*losses[0] {
-			t.Errorf("the loss did not fall: %v", losses)
+		var losses []float64
+		for _, m := range regexp.MustCompile(`step \d+ loss (\S+)`).FindAllStringSubmatch(string(output), -1) {
+			loss, _ := strconv.ParseFloat(m[1], 64)
+			losses = append(losses, loss)
 		}
-		must(t, containsAll(string(output), "finished at step", "Generation 4", "==> Done"))
+		// A model that began again would be back at its first loss.
+		if len(losses) < 2 || slices.Max(losses[len(losses)/2:]) > 0.75*losses[0] {
+			t.Errorf("the loss did not fall and stay down: %v", losses)
+		}
+		must(t, containsAll(string(output), "Generation 4 resumes", "==> Done"))
 	})
+}
+
+func TestStateExampleRunsToItsEnd(t *testing.T) {
+	t.Parallel()
+	heavy(t)
+	j := sharedCluster(t).example("state/job.nomad.hcl", "python="+pythonEnv(t, "torch"), "steps=20", "preload=[]")
+	j.waitFirstTry(2)
+	j.waitLog("step 19 loss", "on 2 workers")
 }
 
 func TestServiceExampleCheckpointsWhenStopped(t *testing.T) {

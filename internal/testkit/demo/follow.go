@@ -21,9 +21,8 @@ const (
 )
 
 type demo struct {
-	cluster     *devcluster.Cluster
-	checkpoints string
-	began       time.Time
+	cluster *devcluster.Cluster
+	began   time.Time
 
 	progress progress
 	// live counts the allocations that have yet to end.
@@ -45,7 +44,7 @@ func (d *demo) follow(ctx context.Context, done func() bool) error {
 	for !done() {
 		select {
 		case <-ctx.Done():
-			return fmt.Errorf("stopped at step %d: %w", d.progress.step, context.Cause(ctx))
+			return fmt.Errorf("stopped at step %d: %w", d.progress.done, context.Cause(ctx))
 		case <-time.After(100 * time.Millisecond):
 		}
 		if err := d.catchUp(); err != nil {
@@ -83,7 +82,9 @@ func (d *demo) showEvents(alloc *nomad.AllocationListStub) {
 			telling := slices.Contains([]string{nomad.TaskDriverMessage, nomad.TaskDriverFailure, nomad.TaskTerminated}, event.Type)
 			if telling && event.Time > d.shown[alloc.ID] {
 				d.shown[alloc.ID] = event.Time
-				d.show(alloc, "event: "+event.DisplayMessage)
+				if d.progress.readEvent(event.DisplayMessage) {
+					d.show(alloc, "event: "+event.DisplayMessage)
+				}
 			}
 		}
 	}
@@ -104,9 +105,12 @@ func (d *demo) showLogs(alloc *nomad.AllocationListStub) error {
 	text = text[d.shown[path] : bytes.LastIndexByte(text, '\n')+1]
 	d.shown[path] += int64(len(text))
 	for line := range strings.Lines(string(text)) {
-		d.show(alloc, strings.TrimSpace(line))
-		if err := d.progress.read(line); err != nil {
+		show, err := d.progress.readOutput(line)
+		if err != nil {
 			return err
+		}
+		if show {
+			d.show(alloc, strings.TrimSpace(line))
 		}
 	}
 	return nil

@@ -1,4 +1,4 @@
-// Command demo trains the PyTorch example on a local cluster, resizes it, and kills the member that holds rank 0.
+// Command demo trains example/state on a local cluster, resizes it, kills the member that holds rank 0, and shows what each cost.
 package main
 
 import (
@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
+	"strings"
 	"syscall"
 	"time"
 
@@ -17,6 +18,8 @@ import (
 	"nomad-driver-elastic/internal/dev/devcluster"
 	"nomad-driver-elastic/internal/dev/toolchain"
 )
+
+const jobFile = "example/state/job.nomad.hcl"
 
 func main() {
 	devcluster.Init()
@@ -42,38 +45,42 @@ func run(ctx context.Context, preload bool) (err error) {
 	}
 	defer func() { err = errors.Join(err, d.cluster.Close()) }()
 	fmt.Printf("Nomad: %s/ui   Consul: %s/ui\n", d.cluster.NomadAddr, d.cluster.ConsulAddr)
-	d.checkpoints = filepath.Join(d.cluster.Dir, "checkpoints")
 
+	var verdicts []string
 	for _, scene := range []struct {
-		title   string
-		act     func() error
-		workers int
+		title            string
+		act              func() error
+		workers, mayLose int
 	}{
-		{"nomad job run example/pytorch/batch.nomad.hcl", func() error { return d.submit(preload) }, 2},
-		{"nomad job scale train 4", func() error { return d.scale(4) }, 4},
-		{"nomad job scale train 2", func() error { return d.scale(2) }, 2},
-		{"kill -9 of the member that holds rank 0", d.killMaster, 2},
+		{"nomad job run " + jobFile, func() error { return d.submit(preload) }, 2, 0},
+		{"nomad job scale train 4", func() error { return d.scale(4) }, 4, 0},
+		{"nomad job scale train 2", func() error { return d.scale(2) }, 2, 0},
+		{"kill -9 of the member that holds rank 0", d.killMaster, 2, 1},
 	} {
 		d.announce(scene.title)
-		starts := d.progress.starts
+		before := d.progress
 		if err := scene.act(); err != nil {
 			return err
 		}
-		trained := func() bool { return d.progress.starts > starts && d.progress.hasTrainedOn(scene.workers) }
-		if err := d.follow(ctx, trained); err != nil {
+		if err := d.follow(ctx, func() bool { return d.progress.hasTrainedSince(before, scene.workers) }); err != nil {
 			return err
 		}
+		verdict, err := d.progress.verdict(before, scene.mayLose)
+		if err != nil {
+			return err
+		}
+		verdicts = append(verdicts, scene.title+"\n    "+verdict)
 	}
-	return d.finish(ctx)
+	return d.finish(ctx, verdicts)
 }
 
 func (d *demo) submit(preload bool) error {
 	root := toolchain.Checkout()
-	variables := []string{"python=" + filepath.Join(root, ".tools/python/torch/bin/python"), "checkpoints=" + d.checkpoints, "steps=0"}
+	variables := []string{"python=" + filepath.Join(root, ".tools/python/torch/bin/python"), "steps=1000000"}
 	if !preload {
 		variables = append(variables, "preload=[]")
 	}
-	job, err := devcluster.ParseJob(d.cluster.Tools.Nomad, "example/pytorch/batch.nomad.hcl", root, variables...)
+	job, err := devcluster.ParseJob(d.cluster.Tools.Nomad, jobFile, root, variables...)
 	if err != nil {
 		return err
 	}
@@ -104,18 +111,19 @@ func (d *demo) killMaster() error {
 	return nil
 }
 
-func (d *demo) finish(ctx context.Context) error {
-	d.announce("Telling the script to finish")
-	if err := os.WriteFile(filepath.Join(d.checkpoints, "FINISH"), nil, 0o644); err != nil {
+func (d *demo) finish(ctx context.Context, verdicts []string) error {
+	d.announce("nomad job stop train")
+	if _, _, err := d.cluster.Nomad.Jobs().Deregister(jobID, false, nil); err != nil {
 		return err
 	}
-	if err := d.follow(ctx, func() bool { return d.progress.finished && d.live == 0 }); err != nil {
+	if err := d.follow(ctx, func() bool { return d.live == 0 }); err != nil {
 		return err
 	}
 	p := d.progress
 	if p.lastLoss >= p.firstLoss {
 		return fmt.Errorf("the loss went from %.4f to %.4f", p.firstLoss, p.lastLoss)
 	}
-	d.announce(fmt.Sprintf("Done: %d steps through two resizes and a kill. The loss fell from %.2f to %.2f", p.step, p.firstLoss, p.lastLoss))
+	d.announce(fmt.Sprintf("Done: %d steps through two resizes and a kill, with no checkpoint. The loss fell from %.2f to %.2f", p.done, p.firstLoss, p.lastLoss))
+	fmt.Println(strings.Join(verdicts, "\n"))
 	return nil
 }

@@ -1,32 +1,47 @@
 package main
 
 import (
-	"strings"
+	"fmt"
 	"testing"
 )
 
 func TestProgressNoticesLostWork(t *testing.T) {
 	var p progress
-	for _, line := range []string{"[0] starting at step 0 on 2 workers", "[0] step 1 loss 1.5 on 2 workers", "[0] checkpoint at step 50",
-		"[0] step 70 loss 0.5 on 2 workers", "[0] resuming at step 50 on 4 workers"} {
-		if err := p.read(line); err != nil {
-			t.Fatal(err)
+	train := func(from, to int) {
+		for step := from; step < to; step++ {
+			if _, err := p.readOutput(fmt.Sprintf("[0] step %d loss 0.5 on 2 workers", step)); err != nil {
+				t.Fatal(err)
+			}
 		}
 	}
-	if want := (progress{starts: 2, startStep: 50, workers: 4, step: 50, checkpoint: 50, firstLoss: 1.5, lastLoss: 0.5}); p != want {
-		t.Errorf("got %+v, want %+v", p, want)
+	train(0, 50)
+	before := p
+	// The event is not taken on trust.
+	const origin = "Generation 2 resumes at step 50 from the members' memory; 0 steps lost"
+	if !p.readEvent(origin) || p.readEvent(origin) {
+		t.Error("a generation's origin is not shown exactly once")
 	}
-	if err := p.read("[0] resuming at step 49 on 4 workers"); err == nil || !strings.Contains(err.Error(), "checkpoint at 50") {
-		t.Errorf("going back past the checkpoint gave %v", err)
+	if p.hasTrainedSince(before, 2) {
+		t.Error("the steps of the generation before count as training")
+	}
+	train(48, 80)
+	if !p.hasTrainedSince(before, 2) || p.hasTrainedSince(before, 4) {
+		t.Errorf("%+v is not a scene on 2 workers", p)
+	}
+	for mayLose, allowed := range []bool{false, false, true} {
+		if _, err := p.verdict(before, mayLose); (err == nil) != allowed {
+			t.Errorf("two steps were repeated where %d may be, which gave %v", mayLose, err)
+		}
 	}
 }
 
 func FuzzProgress(f *testing.F) {
-	f.Add("resuming at step 5 on 2 workers")
-	f.Add("step 10 loss 0.25")
+	f.Add("Generation 2 resumes at step 5 from state.dir")
+	f.Add("step 10 loss 0.25 on 2 workers")
 	f.Fuzz(func(t *testing.T, line string) {
 		var p progress
-		if p.read(line) == nil && (p.step < 0 || p.starts > 1) {
+		p.readEvent(line)
+		if _, err := p.readOutput(line); err == nil && (p.done < 0 || p.repeated > 0) {
 			t.Errorf("%q gave %+v", line, p)
 		}
 	})
