@@ -32,6 +32,12 @@ func (r *rig) injectTimed(ctx context.Context, current *round, fault planned) er
 	if len(current.Faults) > 0 {
 		return errNoTarget
 	}
+	if fault.during == check.Fetch && fault.kind == check.KillWorker {
+		// A cold start can take longer than the trap holds.
+		if err := await(ctx, "the next workers to be warm", func() error { return r.warm(ctx) }); err != nil {
+			return err
+		}
+	}
 	before, _, err := r.keys.ReadRun(ctx, 0)
 	if err != nil {
 		return err
@@ -81,6 +87,16 @@ func (r *rig) injectTimed(ctx context.Context, current *round, fault planned) er
 	done := &current.Faults[len(current.Faults)-1]
 	held, err := set.remove()
 	done.During, done.Missed = fault.during, !held
+	return err
+}
+
+func (r *rig) warm(ctx context.Context) error {
+	snapshot, _, err := r.keys.ReadAll(ctx, 0)
+	for _, member := range snapshot.Members {
+		if member.Warming {
+			return errors.New(member.Node + " is warming up")
+		}
+	}
 	return err
 }
 
