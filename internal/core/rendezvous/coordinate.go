@@ -137,7 +137,7 @@ func (c *coordinator) decide(sizes *sizing, knownSince time.Time) {
 		c.end(run.Succeeded, run.CodeFinished, "every worker of "+whose+" exited 0")
 		return
 	}
-	if job, ok := c.successor(func(p *peer) bool { return !p.lost() && (p.Member == nil || !p.Leaving) }); ok {
+	if job, ok := c.successor(func(p *peer) bool { return !p.lost() && (p.Member == nil || !p.Leaving) }); ok && !c.mayBeScale(job) {
 		c.startNewRun(job)
 		return
 	}

@@ -90,7 +90,8 @@ func newRoster(record *run.Run, entries []run.Entry, job *run.Job) roster {
 	for i := range seats {
 		p := byID[seats[i].Member]
 		if p == nil {
-			p = &peer{id: seats[i].Member, outgoing: outgoing[seats[i].Alloc]}
+			p = &peer{id: seats[i].Member}
+			p.outgoing, p.placed = outgoing[seats[i].Alloc]
 			r.peers = append(r.peers, p)
 		}
 		p.seat, p.nodeRank = &seats[i], i

@@ -30,6 +30,16 @@ func (c *coordinator) successor(stays func(*peer) bool) (run.JobRef, bool) {
 	return successor, found && !someStay
 }
 
+// mayBeScale reports whether Nomad keeps a seat's allocation for a version of the job, or has yet to say.
+func (c *coordinator) mayBeScale(job run.JobRef) bool {
+	return job.CreateIndex == c.stored.Job.CreateIndex && c.stored.Generation.Number > 0 && (!c.nomadHasScheduled(job) || c.keepsASeat())
+}
+
+// keepsASeat also counts the allocation of a lost member, whose task Nomad restarts in place.
+func (c *coordinator) keepsASeat() bool {
+	return slices.ContainsFunc(c.seated, func(p *peer) bool { return p.lost() && p.placed && !p.outgoing })
+}
+
 func (c *coordinator) startNewRun(job run.JobRef) {
 	c.next = *newRun(c.self, job, c.stored, c.index, c.now)
 }
@@ -76,7 +86,7 @@ func (c *coordinator) followVersion() {
 		// Before the first generation, newcomers that wait for the run's pins need this too.
 		return (p.seat != nil || c.partOfRun(p) && len(p.Pins) > 0) && c.surelyStays(p)
 	}
-	if c.nomadHasScheduled(c.stored.Job) && slices.ContainsFunc(c.peers, stays) {
+	if c.nomadHasScheduled(c.stored.Job) && (slices.ContainsFunc(c.peers, stays) || c.keepsASeat()) {
 		c.next.Job.Version = c.job.Ref.Version
 	}
 }
