@@ -45,6 +45,7 @@ type rig struct {
 	// count is the group's count, and npMax the upper bound in the np key.
 	count, npMax int
 	rounds       []check.Round
+	runID        string
 }
 
 func (r *rig) all() []*host { return slices.Concat([]*host{r.control}, r.consulServers, r.hosts) }

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -180,7 +181,8 @@ func (r *rig) dropped(ctx context.Context, h *host) error {
 
 // awaitRecovery waits until the cluster is whole and the job has trained, at its full size, after a moment.
 func (r *rig) awaitRecovery(ctx context.Context, since time.Time) error {
-	return await(ctx, "the job to recover", func() error {
+	var broken error
+	err := await(ctx, "the job to recover", func() error {
 		snapshot, _, err := r.keys.ReadAll(ctx, 0)
 		if err != nil {
 			return err
@@ -188,6 +190,10 @@ func (r *rig) awaitRecovery(ctx context.Context, since time.Time) error {
 		record := snapshot.Run
 		if record == nil {
 			return errors.New("there is no run record")
+		}
+		if r.runID = cmp.Or(r.runID, record.ID); record.ID != r.runID {
+			broken = fmt.Errorf("guarantee 7: run %s gave way to a new one, %s", r.runID, record.ID)
+			return nil
 		}
 		if record.Phase != run.Running || len(record.Generation.Seats) != min(r.count, r.npMax) || len(record.Doubted) > 0 || len(snapshot.Members) != r.count {
 			return fmt.Errorf("with a count of %d and np up to %d, there are %d members and %s", r.count, r.npMax, len(snapshot.Members), describe(record))
@@ -197,6 +203,7 @@ func (r *rig) awaitRecovery(ctx context.Context, since time.Time) error {
 		}
 		return r.whole()
 	})
+	return errors.Join(err, broken)
 }
 
 func (r *rig) whole() error {

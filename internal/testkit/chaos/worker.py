@@ -76,7 +76,6 @@ note(
     seats=[{"alloc": member["alloc"], "host": member["node"]} for member in world["members"]],
 )
 threading.Thread(target=show_life, daemon=True).start()
-write_at, packing.write_at = packing.write_at, write_in_halves
 
 training = Training(halfway=lambda: trap("optimizer step"))
 dist.init_process_group("gloo")
@@ -84,6 +83,7 @@ dist.init_process_group("gloo")
 parallel = torch.nn.parallel.DistributedDataParallel(training.model)
 state = State(model=training.model, optimizer=training.optimizer, scheduler=training.scheduler)
 note("resume", step=state.step, state=training.fingerprint())
+write_at, packing.write_at = packing.write_at, write_in_halves
 for step in state.steps(sys.maxsize):
     between_steps = False
     time.sleep(STEP_SECONDS)
