@@ -28,6 +28,7 @@ type planned struct {
 	// cause picks what brings a hand-over about, and atSender which end of a fetch is killed.
 	cause    int
 	atSender bool
+	retries  int
 }
 
 var kills = []check.Kind{check.KillWorker, check.KillAgent, check.KillMachine}

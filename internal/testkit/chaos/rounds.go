@@ -36,6 +36,10 @@ func (r *rig) disturb(ctx context.Context, queue []planned) error {
 				time.Sleep(queue[0].pause)
 			}
 			err := r.inject(ctx, current, queue[0])
+			if errors.Is(err, errNoMoment) {
+				queue[0].retries++
+				break
+			}
 			if errors.Is(err, errNoTarget) && len(current.Faults) > 0 {
 				break // It opens the next round instead.
 			}

@@ -27,7 +27,13 @@ type trap interface {
 	remove() (held bool, err error)
 }
 
-// injectTimed opens a round with a kill at a chosen moment. The kill is dealt even if that never comes.
+// errNoMoment means that a round passed without the moment, as when a snapshot had just saved the very step.
+var errNoMoment = errors.New("the moment did not come")
+
+// maxRetries is how often a kill is put off for that. Then it is dealt, and counts as a miss.
+const maxRetries = 3
+
+// injectTimed opens a round with a kill at a chosen moment.
 func (r *rig) injectTimed(ctx context.Context, current *round, fault planned) error {
 	if len(current.Faults) > 0 {
 		return errNoTarget
@@ -76,6 +82,12 @@ func (r *rig) injectTimed(ctx context.Context, current *round, fault planned) er
 	})
 	if err != nil {
 		return err
+	}
+	if victim == nil && fault.retries < maxRetries && len(current.Faults) > 0 {
+		if _, err := set.remove(); err != nil {
+			return err
+		}
+		return errNoMoment
 	}
 	if victim == nil {
 		victim = seated[0]
