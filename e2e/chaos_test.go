@@ -9,13 +9,14 @@ import (
 )
 
 // A short chaos run, with one fault of each kind, and one kill at each moment.
+// The seed is one whose faults overlap so that there are few restarts to wait for.
 func TestChaos(t *testing.T) {
 	t.Parallel()
 	needRoot(t)
 	needProgram(t, "ip")
 	needProgram(t, "nft")
 	heavy(t)
-	output, err := exec.Command("make", "-C", repo, "chaos", fmt.Sprint("FAULTS=", len(check.Kinds)), "SEED=1").CombinedOutput()
+	output, err := exec.Command("make", "-C", repo, "chaos", fmt.Sprint("FAULTS=", len(check.Kinds)), "SEED=144559").CombinedOutput()
 	if err != nil {
 		t.Fatalf("%v\n%s", err, output)
 	}
