@@ -30,6 +30,12 @@ job "train" {
       delay    = "1s"
     }
 
+    # Train on while a Nomad client is away. Nomad replaces a dead machine's member after this time.
+    disconnect {
+      lost_after = "2m"
+      reconcile  = "keep_original"
+    }
+
     task "train" {
       driver = "elastic"
 

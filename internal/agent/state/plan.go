@@ -11,6 +11,7 @@ import (
 
 	"nomad-driver-elastic/internal/agent/state/copies"
 	"nomad-driver-elastic/internal/base/printable"
+	"nomad-driver-elastic/internal/base/wake"
 	"nomad-driver-elastic/internal/core/run"
 )
 
@@ -18,6 +19,8 @@ const (
 	manifestsAtOnce = 8
 	// otherSources is how many more members are asked for a file when its holders fail.
 	otherSources = 8
+	// fetchPatience is for how long after its first failure a fetch is tried again.
+	fetchPatience = 30 * time.Second
 )
 
 // A plan is the state that a generation resumes from. It has no ranks if there is none.
@@ -54,12 +57,21 @@ func (g *Generation) makePlan() {
 			}
 			g.memory.Retain(keep...)
 		})
-		if p.err = g.gather(p, held); p.err != nil {
+		if p.err = g.persevere(func() error { return g.gather(p, held) }); p.err != nil {
 			p.err = fmt.Errorf("the state of step %d cannot be had: %w", p.id.Step, p.err)
 		}
 		slog.Info("The state is at hand", "step", p.id.Step, "source", p.source, "took", time.Since(began), "error", p.err)
 	}
 	g.change(func() { g.plan = p })
+}
+
+// persevere outlasts a holder that is away for a moment. One that is lost ends the generation meanwhile.
+func (g *Generation) persevere(try func() error) error {
+	err := try()
+	for failedAt := time.Now(); err != nil && !errors.Is(err, errNoRoom) && time.Since(failedAt) < fetchPatience && wake.Sleep(g.ctx, time.Second); {
+		err = try()
+	}
+	return err
 }
 
 // choose returns the copy that the coordinator named, or the better one that node rank 0 has found.
@@ -77,7 +89,8 @@ func (g *Generation) choose() (*plan, []run.HeldPiece) {
 		}
 		g.change(func() { g.finding = &found })
 	default:
-		if err := g.getJSON(g.ctx, g.assignment.Holder(0), fmt.Sprintf("findings/%d", g.assignment.Number), &found); err != nil {
+		path := fmt.Sprintf("findings/%d", g.assignment.Number)
+		if err := g.persevere(func() error { return g.getJSON(g.ctx, g.assignment.Holder(0), path, &found) }); err != nil {
 			found.Error = "node rank 0 cannot be asked what state there is: " + err.Error()
 		}
 	}
@@ -112,6 +125,7 @@ func (g *Generation) gather(p *plan, held []run.HeldPiece) error {
 	if err := all.Wait(); err != nil {
 		return err
 	}
+	p.ranks = nil
 	for index, manifest := range manifests {
 		for _, rank := range manifest.Ranks {
 			p.ranks = append(p.ranks, plannedRank{rank, sources[index]})
@@ -186,7 +200,7 @@ func (g *Generation) openFile(rank int, part string) (*copies.Reader, error) {
 	if part == "head" {
 		file = p.ranks[rank].Head
 	}
-	if err := g.obtain(p, file, p.ranks[rank].sources); err != nil {
+	if err := g.persevere(func() error { return g.obtain(p, file, p.ranks[rank].sources) }); err != nil {
 		return nil, fmt.Errorf("rank %d's part of the state of step %d cannot be had: %w", rank, p.id.Step, err)
 	}
 	g.mu.Lock()

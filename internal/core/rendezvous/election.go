@@ -76,7 +76,8 @@ func (s *step) coordinatorLost() bool {
 // claim writes a record that names this member as its coordinator.
 func (s *step) claim(record *run.Run) {
 	s.timers = coordinatorTimers{}
-	if s.leaving() {
+	// A leaver coordinates only where nobody else does, to find an heir for its state.
+	if s.leaving() && (s.uncoordinatedSince.IsZero() || s.storeBehind || !s.leavesState() || !s.dueOrWake(s.uncoordinatedSince.Add(coordinatorPatience/2))) {
 		return
 	}
 	record.Coordinator, record.Doubted = s.self.Contact(), nil

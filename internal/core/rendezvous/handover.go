@@ -36,7 +36,9 @@ func (c *coordinator) handOver() (pending bool) {
 	if copies := wholeCopies(c.stored.ID, present); stopped && len(copies) > 0 {
 		handover.Bequests = c.bequeath(copies[0], heirs)
 	}
-	if handover.NoHeir = len(heirs) == 0; handover.NoHeir || stopped && len(handover.Bequests) == 0 {
+	// A lost member whose task Nomad restarts in place is an heir to come.
+	handover.NoHeir = len(heirs) == 0 && !c.keepsASeat()
+	if handover.NoHeir || len(heirs) > 0 && stopped && len(handover.Bequests) == 0 {
 		for _, p := range leavers {
 			handover.Released = append(handover.Released, p.id)
 		}
@@ -94,7 +96,7 @@ func (s *step) keepState() {
 	if s.do.Exit == nil || s.Workers.Broken != "" {
 		return
 	}
-	needed := own && !goesOn && len(held.Pieces) > 0 && s.awaitsRelease()
+	needed := !goesOn && s.awaitsRelease()
 	if !needed && !s.do.Keep.Persist {
 		return
 	}
@@ -108,12 +110,10 @@ func (s *step) keepState() {
 
 // awaitsRelease reports whether a coordinator may yet find an heir for this member's state.
 func (s *step) awaitsRelease() bool {
-	record := s.known
-	if !s.leaving() || record.Phase.Over() || record.Generation.State == nil || s.Workers.Succeeded ||
-		slices.Contains(record.Handover.Released, s.self.ID) {
+	if !s.leavesState() {
 		return false
 	}
-	if s.storeError == "" && s.Store.Held {
+	if s.storeError == "" && s.Store.Held && !s.coordinatorLost() {
 		s.uncoordinatedSince = time.Time{}
 		return true
 	}
@@ -121,4 +121,11 @@ func (s *step) awaitsRelease() bool {
 		s.uncoordinatedSince = s.now
 	}
 	return !s.dueOrWake(s.uncoordinatedSince.Add(coordinatorPatience))
+}
+
+// leavesState reports whether the member is leaving a run that may still want its state.
+func (s *step) leavesState() bool {
+	record, held := s.known, s.Workers.State
+	return s.leaving() && record != nil && !record.Phase.Over() && record.Generation.State != nil && !s.Workers.Succeeded &&
+		held.Run == record.ID && len(held.Pieces) > 0 && !slices.Contains(record.Handover.Released, s.self.ID)
 }

@@ -211,9 +211,10 @@ func (g *generation) piece(nodeRank int, step int64) run.Piece {
 	if w.State == Sharded {
 		piece.Index, piece.Of = nodeRank, len(g.assignment.Seats)
 	}
-	// Older ones are in no member's memory.
+	// This keeps the list short in a long generation.
 	w.truth.saved = slices.DeleteFunc(w.truth.saved, func(old savedPiece) bool {
-		return old.Digest == piece.Digest || old.by == g && old.Step < step-2*snapshotSteps
+		held := func(p *pool) bool { return p.agent.holds(old.Digest) }
+		return old.Digest == piece.Digest || old.by == g && old.Step < step-2*snapshotSteps && !slices.ContainsFunc(g.pools, held)
 	})
 	w.truth.saved = append(w.truth.saved, savedPiece{g, piece})
 	return piece
