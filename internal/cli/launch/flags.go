@@ -102,7 +102,7 @@ func (o *Options) Register(flags *pflag.FlagSet) {
 	flags.StringVar(&o.user, "user", "", `who runs the workers, or "@own" for a user of the job's own`)
 	flags.StringVar(&o.timeLimit, "time-limit", "", "end the run, with exit code 124, after this much training")
 
-	flags.BoolVar(&o.state, "state", false, "keep training state across resizes and failures")
+	flags.BoolVar(&o.state, "state", false, "keep training state across resizes and failures (default: if the project imports nomad_elastic)")
 	flags.StringVar(&o.stateDir, "state-dir", "", "keep it in this directory on the clients too, which outlives the job; implies --state")
 	flags.StringVar(&o.stateEvery, "state-every", "", "the time between the copies in --state-dir (default 10m)")
 

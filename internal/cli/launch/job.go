@@ -85,6 +85,7 @@ func (o *Options) Job(command []string, namespace string, clients Clients) (*Job
 		o.environment,
 		o.size,
 		o.policy,
+		o.keepState,
 		o.timeouts,
 		func(job *Job) error { return o.resources(job, clients) },
 		o.placement,
@@ -149,12 +150,6 @@ func (o *Options) size(job *Job) (err error) {
 func (o *Options) policy(job *Job) error {
 	config := &job.Config
 	config.Role, config.Preload, config.MaxRestarts = o.role, o.preload, &o.maxRestarts
-	if o.state || o.given("state-dir") || o.given("state-every") {
-		config.State = &jobspec.RawState{Dir: o.stateDir}
-		if o.given("state-every") {
-			config.State.Every = &o.stateEvery
-		}
-	}
 	if o.runMode != "collective" {
 		return fmt.Errorf("--run_mode %q: only collective jobs run without a jobspec; example/paddle has one with a role for parameter servers", o.runMode)
 	}
@@ -179,13 +174,15 @@ func (o *Options) chooseFramework(job *Job) error {
 	return nil
 }
 
-func importedFramework(files []project.File) string {
+func importedFramework(files []project.File) string { return firstImport(files, importsFramework) }
+
+func firstImport(files []project.File, pattern *regexp.Regexp) string {
 	for i, file := range files {
 		if file.Size > maxScript || file.Link != "" || i > 0 && filepath.Ext(file.Path) != ".py" {
 			continue
 		}
 		source, _ := os.ReadFile(file.Source) // packing it reports that
-		if match := importsFramework.FindSubmatch(bytes.TrimPrefix(source, byteOrderMark)); match != nil {
+		if match := pattern.FindSubmatch(bytes.TrimPrefix(source, byteOrderMark)); match != nil {
 			return string(match[1])
 		}
 	}

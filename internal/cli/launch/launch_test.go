@@ -29,7 +29,7 @@ func noise(size int) string {
 func jobspecOf(t *testing.T, commandLine string, clusterHasGPUs bool) (string, error) {
 	t.Chdir(t.TempDir())
 	for name, text := range map[string]string{"train.py": "import os\n", "ddp.py": "import torch.nn\n", "fleet.py": "import os\nfrom paddle import nn\n",
-		"go.sh": "#!/bin/sh\npython fleet.py\n", "big.bin": noise(2 * maxInJob)} {
+		"kept.py": "from nomad_elastic import State\n", "go.sh": "#!/bin/sh\npython fleet.py\n", "big.bin": noise(2 * maxInJob)} {
 		if err := os.WriteFile(name, []byte(text), 0o644); err != nil {
 			t.Fatal(err)
 		}
@@ -83,6 +83,10 @@ func TestCommandLines(t *testing.T) {
 			`{meta.rack}" operator = "!=" value = "r1"`, `operator = "distinct_hosts"`, `lost_after = "30s"`, "!driver.elastic.",
 		}},
 		{"KEY=hunter2 --name j --secret KEY train.py", false, []string{"nomad/jobs/j/workers/train", "env = true", "!hunter2"}},
+		{"--state-dir /shared/state --state-every 5m ddp.py", false, []string{`state { dir = "/shared/state" every = "5m" }`, "only if it has --name ddp-"}},
+		{"--state --name j ddp.py", false, []string{"state { }", "!--name"}},
+		{"kept.py", false, []string{"state { }"}},
+		{"--state=false kept.py", false, []string{"!state {"}},
 		{"-m installed.module", false, []string{`"installed.module"`, "!template"}},
 		{"--no_python train.py", false, []string{`command = "./train.py"`, `perms = "755"`}},
 		{"--no-ship /shared/train.py", false, []string{`"/shared/train.py"`, "!template"}},
@@ -152,6 +156,7 @@ func TestBadCommandLines(t *testing.T) {
 		"--volume /data:/data train.py":                "NAME is a host volume",
 		"--constraint rack=r1 train.py":                `--constraint "rack=r1"`,
 		"--priority 0 train.py":                        "--priority 0",
+		"--state-every 1m train.py":                    `state.every = "1m"`,
 		"--time-limit 8 train.py":                      `time_limit = "8"`,
 		"--output /tmp/runs train.py":                  `--output "/tmp/runs"`,
 		"--secret NOT_SET_HERE train.py":               "not set here",
