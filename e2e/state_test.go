@@ -43,6 +43,10 @@ func TestReplicatedStateLosesNoWork(t *testing.T) {
 			j.trainsLosing(2, 1)
 			j.signalMember(frozen, syscall.SIGKILL)
 
+			// Paddle's survivors then abort, with no exception.
+			j.touch(fmt.Sprintf("die-early-%d-0", j.g.Number))
+			j.trainsLosing(2, 0)
+
 			j.signalMember(j.g.Seats[0].Alloc, syscall.SIGKILL)
 			j.trainsLosing(1, 1)
 			must(t, containsAll(j.c.elastic("status", j.ID).prints(), "Resumed", "from the members' memory"))

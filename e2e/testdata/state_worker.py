@@ -88,6 +88,10 @@ for step in state.steps(int(os.environ.get("STEPS", 10**6))):
     if (poison := SHARED / "poison").exists() and step >= int(poison.read_text() or 10**9) and GENERATION < 4:
         raise FloatingPointError("the loss is not a number")
     time.sleep(0.05)
+    if (SHARED / f"die-early-{GENERATION}-{RANK}").exists():
+        # By now the others wait in their backward pass.
+        time.sleep(0.5)
+        os.kill(os.getpid(), 9)
     loss = train(step)
     log("stepped", step + 1)
     if WORLD > 1:

@@ -15,8 +15,9 @@ from .directory import Directory
 from .errors import StateError
 from .gate import Gate
 from .guard import Guard, died_in_collective, in_collective
-from .objects import track
+from .objects import PaddleOptimizer, track
 from .packing import Packed
+from .terminate import run_before_terminate
 
 # A rescue waits this long for the end of a step, or for twice as long as the last step took.
 MIN_PATIENCE = 1.0
@@ -55,6 +56,8 @@ class Session:
         self.guard, self.gate = Guard(self.objects, step), Gate(step)
         # On an accelerator, an aborted collective can leave a step half done.
         self.guard.watch(remembering=not packed.on_device and not packed.sharded)
+        if self.guard.remembering and any(isinstance(each, PaddleOptimizer) for each in self.objects):
+            self.guard.undo.append(run_before_terminate(lambda: self.rescue(patience=0)))
         self.first_step = self.step = step
         self.described = self.rescued = False
         self.versions_at_break: int | None = None
