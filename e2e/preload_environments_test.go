@@ -75,7 +75,8 @@ func TestEveryEnvironmentStartsWarm(t *testing.T) {
 	must(t, err)
 	for _, pin := range pins {
 		env := strings.TrimSuffix(filepath.Base(pin), ".in")
-		if len(openings[env]) == 0 {
+		// torchft is a peer in the benchmark, and never runs under this driver.
+		if len(openings[env]) == 0 && env != "torchft" {
 			t.Errorf("no script for the environment %s", env)
 		}
 		for _, o := range openings[env] {
