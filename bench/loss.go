@@ -33,14 +33,7 @@ func lossOver(worlds []*world) (l loss) {
 
 // measureLoss takes the place of measure where the job keeps its state.
 func (t *trial) measureLoss(e event) error {
-	old, err := t.awaitOrdinarySteps(e.before)
-	if err != nil {
-		return err
-	}
-	if err := e.cause(t.launcher, old); err != nil {
-		return err
-	}
-	next, err := t.awaitWorld(old.formed, e.after)
+	old, next, err := t.provoke(e, t.awaitOrdinarySteps)
 	if err != nil {
 		return err
 	}

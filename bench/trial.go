@@ -156,15 +156,20 @@ func (t *trial) startJob(size int, measured bool) error {
 	return t.measureFootprint(parentOf(l.victim(w)))
 }
 
-func (t *trial) measure(e event) error {
-	old, err := t.awaitRest(e.before)
-	if err != nil {
-		return err
+// provoke causes an event once awaitCalm has a world, and returns that and the one that follows.
+func (t *trial) provoke(e event, awaitCalm func(size int) (*world, error)) (old, next *world, err error) {
+	if old, err = awaitCalm(e.before); err != nil {
+		return nil, nil, err
 	}
 	if err := e.cause(t.launcher, old); err != nil {
-		return err
+		return nil, nil, err
 	}
-	next, err := t.awaitWorld(old.formed, e.after)
+	next, err = t.awaitWorld(old.formed, e.after)
+	return old, next, err
+}
+
+func (t *trial) measure(e event) error {
+	old, next, err := t.provoke(e, t.awaitRest)
 	if err != nil {
 		return err
 	}
