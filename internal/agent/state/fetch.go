@@ -81,7 +81,6 @@ func (k *Keeper) fetch(ctx context.Context, id run.CopyID, file copies.File, sou
 }
 
 func (k *Keeper) download(ctx context.Context, id run.CopyID, file copies.File, sources []source, mayEvict bool) error {
-	began := time.Now()
 	buffer, err := k.allocate(id, file.Size, mayEvict)
 	if err != nil {
 		return err
@@ -89,10 +88,8 @@ func (k *Keeper) download(ctx context.Context, id run.CopyID, file copies.File, 
 	err = k.trySources(ctx, file.Digest, sources, func(from io.Reader) error { return k.memory.Receive(ctx, id, file, buffer, from) })
 	if err != nil {
 		k.memory.Release(buffer)
-		return err
 	}
-	slog.Debug("Fetched a file of the state", "bytes", file.Size, "took", time.Since(began))
-	return nil
+	return err
 }
 
 // trySources returns the error of the first source if none will do.

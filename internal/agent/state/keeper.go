@@ -165,8 +165,9 @@ func (k *Keeper) Keep(keep run.Keep) {
 		k.persist(k.unsaved())
 	}
 	for _, bequest := range keep.Inherit {
+		k.enterRun()
 		digest := bequest.Piece.Digest
-		if k.inheriting[digest] || slices.Contains(k.refused, digest) || k.enterRun() && slices.ContainsFunc(k.memory.Pieces(), bequest.Piece.Is) {
+		if k.inheriting[digest] || slices.Contains(k.refused, digest) || slices.ContainsFunc(k.memory.Pieces(), bequest.Piece.Is) {
 			continue
 		}
 		k.inheriting[digest] = true
@@ -187,14 +188,13 @@ func (k *Keeper) inherit(bequest run.Bequest) {
 	k.Changed.Raise()
 }
 
-// enterRun drops the state of another run, and reports whether there was none. It needs k.mu.
-func (k *Keeper) enterRun() bool {
+// enterRun drops the state of another run. It needs k.mu.
+func (k *Keeper) enterRun() {
 	if k.record == nil || k.record.ID == k.runID {
-		return true
+		return
 	}
 	k.memory.Retain()
 	k.runID, k.whole, k.reached, k.ballots = k.record.ID, run.CopyID{}, 0, nil
-	return false
 }
 
 // Close gives up whatever is under way.

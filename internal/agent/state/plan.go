@@ -157,11 +157,12 @@ func (g *Generation) backUp(id run.CopyID, held []run.HeldPiece) {
 
 // sources lists whom to ask for a piece. What every member needs spreads down a binary tree from its first holder.
 func (g *Generation) sources(piece run.HeldPiece, forAll bool) (sources []source) {
-	seats, root := len(g.assignment.Seats), piece.Holders[0]
-	// An outsider stands above the seats.
-	size := max(seats, min(root+1, seats+1))
-	if place := (g.nodeRank - min(root, seats) + size) % size; forAll && place > 2 {
-		parent := ((place-1)/2 + min(root, seats)) % size
+	seats := len(g.assignment.Seats)
+	// An outsider takes one more place, after the seats.
+	root := min(piece.Holders[0], seats)
+	size := max(seats, root+1)
+	if place := (g.nodeRank - root + size) % size; forAll && place > 2 {
+		parent := ((place-1)/2 + root) % size
 		sources = append(sources, source{g.assignment.Holder(parent), g.assignment.Number})
 	}
 	for _, holder := range piece.Holders {

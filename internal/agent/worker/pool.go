@@ -78,7 +78,6 @@ func NewPool(c Config) (*Pool, error) {
 	}
 	if c.State != nil {
 		if err := c.State.Prepare(); err != nil {
-			p.ports.Close()
 			return nil, err
 		}
 	}

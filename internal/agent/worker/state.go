@@ -45,7 +45,6 @@ func (k *keptState) end() {
 	if k.group.stop.given.Err() != nil {
 		k.collect()
 	}
-	k.group.stop.abort()
 	failure := k.group.pool.State().Failure
 	k.generation.End(failure != nil)
 	if failure != nil && failure.OutOfMem {

@@ -15,8 +15,9 @@ func (c *coordinator) passStopBarrier() bool {
 	if stopping {
 		c.next.Incident = c.withDepartures(*c.stored.Incident)
 	}
-	handingOver := c.handOver()
-	if holdouts := c.holdouts(); len(holdouts) > 0 {
+	holdouts := c.holdouts()
+	handingOver := c.handOver(len(holdouts) == 0)
+	if len(holdouts) > 0 {
 		c.awaitHoldouts(holdouts)
 		return false
 	}

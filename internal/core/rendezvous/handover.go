@@ -10,8 +10,8 @@ import (
 // coordinatorPatience is how long a leaver with state waits for someone to become the coordinator.
 const coordinatorPatience = time.Second
 
-// handOver has the members that stay take what only leavers hold. It reports whether that is under way.
-func (c *coordinator) handOver() (pending bool) {
+// handOver has the members that stay take what only leavers hold, once all have stopped. It reports whether that is under way.
+func (c *coordinator) handOver(stopped bool) (pending bool) {
 	if c.stored.Generation.State == nil {
 		return false
 	}
@@ -32,7 +32,6 @@ func (c *coordinator) handOver() (pending bool) {
 			present, heirs = append(present, p), append(heirs, p)
 		}
 	}
-	stopped := len(c.holdouts()) == 0
 	if copies := wholeCopies(c.stored.ID, present); stopped && len(copies) > 0 {
 		handover.Bequests = c.bequeath(copies[0], heirs)
 	}

@@ -19,7 +19,7 @@ func TestMutants(t *testing.T) {
 			"guarantee 1",
 		},
 		"no stop barrier": {
-			mutant.Edit{File: "../../core/rendezvous/forming.go", Old: "holdouts := c.holdouts(); len(holdouts) > 0", New: "holdouts := c.holdouts(); false"},
+			mutant.Edit{File: "../../core/rendezvous/forming.go", Old: "if len(holdouts) > 0 {", New: "if false {"},
 			"guarantee 3",
 		},
 		"an incident is charged each time it is seen": {

@@ -139,7 +139,10 @@ def in_collective(frame: Any) -> bool:
 
 
 def died_in_collective() -> bool:
-    trace = getattr(sys, "last_traceback", None)
+    return raised_in_collective(getattr(sys, "last_traceback", None))
+
+
+def raised_in_collective(trace: Any) -> bool:
     while trace and trace.tb_next:
         trace = trace.tb_next
     return trace is not None and in_collective(trace.tb_frame)

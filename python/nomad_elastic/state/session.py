@@ -197,9 +197,9 @@ def note(text: str) -> None:
     if Session.opened:
         Session.opened.note(text)
     elif agent.VARIABLE in os.environ:
-        line = agent.Agent().calls
-        with contextlib.closing(line.socket):
-            line.call("note", text=text[: agent.MAX_TEXT])
+        keeper = agent.Agent()
+        with contextlib.closing(keeper.calls.socket):
+            keeper.note(text)
     else:
         Directory().note(text)
 

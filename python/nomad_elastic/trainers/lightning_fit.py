@@ -9,13 +9,12 @@ from __future__ import annotations
 import contextlib
 import copy
 import functools
-import traceback
 from collections.abc import Iterator
 from typing import Any, Callable
 
 import torch
 
-from ..state.guard import in_collective
+from ..state.guard import raised_in_collective
 from ..state.session import Session
 from . import lightning_checkpoints as checkpoints
 from .lightning_data import Epoch, GlobalBatch, shuffle_and_keep_seed
@@ -177,7 +176,7 @@ class Fit:
         try:
             yield
         except Exception as error:
-            if raised_in_collective(error):
+            if raised_in_collective(error.__traceback__):
                 raise
             self.session.note(f"{OFF}{error}")
             if self.session.in_loop:
@@ -296,7 +295,7 @@ class Fit:
         try:
             plain(*args, **kwargs)
         except Exception as error:
-            if raised_in_collective(error):
+            if raised_in_collective(error.__traceback__):
                 raise
             self.session.note(
                 f"A hook that was due after step {self.trainer.global_step} failed and is passed over, as an earlier "
@@ -319,8 +318,3 @@ def step_within_schedule(plain: Plain, scheduler: Any, *args: Any, **kwargs: Any
         or scheduler.last_epoch + 1 < scheduler.total_steps
     ):
         plain(scheduler, *args, **kwargs)
-
-
-def raised_in_collective(error: Exception) -> bool:
-    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
-    return in_collective(frame)

@@ -1,7 +1,6 @@
 package copies
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -183,11 +182,11 @@ func (m *Memory) Put(id run.CopyID, data []byte) (File, error) {
 	if err != nil {
 		return File{}, err
 	}
-	file := FileOf(data)
-	if err = m.Receive(context.Background(), id, file, b, bytes.NewReader(data)); err != nil {
+	if _, err := b.WriteAt(data, 0); err != nil {
 		m.Release(b)
+		return File{}, err
 	}
-	return file, err
+	return m.Commit(id, b)
 }
 
 func (m *Memory) keep(id run.CopyID, file File, b *Buffer) {
